@@ -1,0 +1,57 @@
+"""Element types."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, repr=False)
+class DType:
+    name: str
+    torch_name: str
+    bytes: int
+    kind: Literal["float", "int", "bool", "opaque"]
+    """Graph ops do not compute on an opaque type; it can only pass between ATen calls."""
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def is_half(self) -> bool:
+        return self.kind == "float" and self.bytes == 2
+
+
+BOOL = DType("bool", "bool", 1, "bool")
+U8 = DType("u8", "uint8", 1, "int")
+I8 = DType("i8", "int8", 1, "int")
+I16 = DType("i16", "int16", 2, "int")
+I32 = DType("i32", "int32", 4, "int")
+I64 = DType("i64", "int64", 8, "int")
+F16 = DType("f16", "float16", 2, "float")
+BF16 = DType("bf16", "bfloat16", 2, "float")
+F32 = DType("f32", "float32", 4, "float")
+F64 = DType("f64", "float64", 8, "float")
+
+_RANKED = (BOOL, U8, I8, I16, I32, I64, F16, BF16, F32, F64)
+_OPAQUE = (
+    DType("u16", "uint16", 2, "opaque"),
+    DType("u32", "uint32", 4, "opaque"),
+    DType("u64", "uint64", 8, "opaque"),
+    DType("f8e4m3", "float8_e4m3fn", 1, "opaque"),
+    DType("f8e5m2", "float8_e5m2", 1, "opaque"),
+    DType("c64", "complex64", 8, "opaque"),
+    DType("c128", "complex128", 16, "opaque"),
+)
+DTYPES = {dtype.name: dtype for dtype in (*_RANKED, *_OPAQUE)}
+
+
+def promote(*dtypes: DType) -> DType:
+    """The narrowest type in which all of these can be computed together."""
+    widest = max(dtypes, key=_RANKED.index)
+    if widest == BF16 and F16 in dtypes:
+        return F32
+    return I16 if widest == I8 and U8 in dtypes else widest
+
+
+def accumulator(dtype: DType) -> DType:
+    """The type in which arithmetic on `dtype` is carried out."""
+    return F32 if dtype.is_half else dtype

@@ -1,0 +1,99 @@
+"""The scalar language of every kernel template: `arith` and `math`, plus run-time sizes and indexed memory.
+
+A body computes one point of its kernel. Its block arguments are the point's i64 indices, and for an epilogue the
+accumulator. A template evaluates `lanes` neighbouring points of the last index at once; `access` tells it what their
+offsets have in common, as proved when the body was made.
+"""
+
+from xdsl.dialects import builtin
+from xdsl.ir import Attribute, Dialect
+
+from . import dtypes
+from .dtypes import DType
+from .op import NATURAL, TEXT, Op, Param, one_of
+
+_TYPES: dict[DType, Attribute] = {
+    dtypes.BOOL: builtin.i8,
+    dtypes.U8: builtin.i8,
+    dtypes.I8: builtin.i8,
+    dtypes.I16: builtin.i16,
+    dtypes.I32: builtin.i32,
+    dtypes.I64: builtin.i64,
+    dtypes.F16: builtin.f16,
+    dtypes.BF16: builtin.bf16,
+    dtypes.F32: builtin.f32,
+    dtypes.F64: builtin.f64,
+}
+
+
+def stored_type(dtype: DType) -> Attribute:
+    """What a load from a buffer of this dtype gives."""
+    return _TYPES[dtype]
+
+
+class SizeOp(Op):
+    """The kernel's run-time size number `slot`."""
+
+    name = "scalar.size"
+    slot = Param(NATURAL)
+
+    def check(self) -> None:
+        self.require(self.result.type == builtin.i64, "a size is an i64")
+
+
+class MemoryOp(Op):
+    buffer = Param(NATURAL)
+    access = Param(one_of(["uniform", "vector", "lanes"]), "lanes")
+    """All lanes have one offset; or they follow each other, from an aligned first; or nothing is known."""
+
+    def check(self) -> None:
+        self.require(self.operands[0].type == builtin.i64, "an offset is an i64, in elements")
+
+
+class LoadOp(MemoryOp):
+    name = "scalar.load"
+    ports = ("offset",)
+
+
+class StoreOp(MemoryOp):
+    """With `atomic_add`, the value is added to what is there."""
+
+    name = "scalar.store"
+    ports = ("offset", "value")
+    result_count = 0
+    combine = Param(one_of(["set", "atomic_add"]), "set")
+
+
+class ReduceOp(Op):
+    """Combines a value over the last index with the `arith` op of this name. All points of the row get the outcome."""
+
+    name = "scalar.reduce"
+    ports = ("value",)
+    combine = Param(one_of(["addf", "mulf", "maximumf", "minimumf", "addi", "muli", "maxsi", "minsi"]))
+
+    def check(self) -> None:
+        kinds = (builtin.f32, builtin.f64) if self.combine.endswith("f") else (builtin.i32, builtin.i64)
+        self.require(self.result.type == self.operands[0].type in kinds, f"{self.combine} cannot reduce this type")
+
+
+class CheckOp(Op):
+    """Gives its value if the condition holds, and stops the program if not."""
+
+    name = "scalar.check"
+    ports = ("condition", "value")
+    message = Param(TEXT)
+
+    def check(self) -> None:
+        self.require(self.operands[0].type == builtin.i1, "the condition is an i1")
+        self.require(self.operands[1].type == self.result.type, "the result has the value's type")
+
+
+class YieldOp(Op):
+    """Hands values to the template."""
+
+    name = "scalar.yield"
+    variadic = True
+    result_count = 0
+
+
+SCALAR = Dialect("scalar", [SizeOp, LoadOp, StoreOp, ReduceOp, CheckOp, YieldOp])

@@ -1,0 +1,1 @@
+"""The ways in: torch.fx, and the command-line tools."""

@@ -1,0 +1,145 @@
+"""What users call."""
+
+import inspect
+import os
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch._subclasses.fake_tensor import is_fake, unset_fake_temporarily
+from torch.export import ExportedProgram
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+from ...dialects.errors import InvalidError, UnsupportedError
+from ...lowering import pipeline
+from ...lowering.pipeline import Options
+from ...lowering.report import Report
+from ...runtime import artifact
+from .exported import FlatProgram
+from .graphs import CompiledGraph, compile_graph, for_device, through_autograd
+from .importer import Imported, import_graph, is_users
+
+
+def backend(graph: fx.GraphModule, example_inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: str | None = None) -> Any:
+    """The backend of `torch.compile(model, backend="cudnnc", options={...})`."""
+    if mode not in (None, "default", "reduce-overhead"):
+        raise UnsupportedError(f"there is no mode {mode!r}; leave it out")
+    chosen = Options.of(options or {})
+    # Dynamo's guards have checked a forward graph's inputs, but nothing has checked a backward graph's.
+    return through_autograd(graph, example_inputs, lambda g, _: compile_graph(g, chosen, trusted=True), lambda g, _: compile_graph(g, chosen))
+
+
+class _SourceLines(TorchFunctionMode):
+    """Export records only the frames of methods called `forward`, which would lose a plain function's lines."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+        own = next((frame for frame in frames if is_users(frame.f_code.co_filename)), None)
+        lines = {"cudnnc_line": (own.f_code.co_filename, own.f_lineno)} if own else {}
+        with fx.traceback.annotate(lines):
+            return func(*args, **(kwargs or {}))
+
+
+class _Function(torch.nn.Module):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        with _SourceLines():
+            return self.function(*args, **kwargs)
+
+
+def _flatten(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> FlatProgram:
+    if isinstance(model, ExportedProgram):
+        return FlatProgram(model)
+    if not callable(model):
+        raise InvalidError(f"expected a module, a function or an ExportedProgram, not {type(model).__name__}")
+    module = model if isinstance(model, torch.nn.Module) else _Function(model)
+    return FlatProgram(torch.export.export(module, tuple(args), dict(kwargs or {}), strict=False), module)
+
+
+def import_program(flat: FlatProgram) -> Imported:
+    """The program's inference graph."""
+    found: list[Imported] = []
+
+    def keep(graph: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+        found.append(import_graph(graph))
+        return graph.forward
+
+    flat.trace(keep, keep, [False] * flat.argument_count)
+    if len(found[0].results) != flat.program.call_spec.out_spec.num_leaves or found[0].placeholders != flat.argument_count:
+        raise UnsupportedError("the program changes an input's shape, or writes to inputs that share memory; use torch.compile")
+    return found[0]
+
+
+class CompiledModule:
+    """Call it as you would the original. It reads the original's weights on every call."""
+
+    def __init__(self, flat: FlatProgram, options: Options) -> None:
+        self._flat, self._options = flat, options
+        imported = import_program(flat)
+        with unset_fake_temporarily():
+            self._inference = CompiledGraph(imported, options, trusted=False)
+        self._training: dict[tuple[bool, ...], Callable[..., Any]] = {}
+
+    @property
+    def report(self) -> Report:
+        return self._inference.compiled.report
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        arguments = self._flat.arguments(args, kwargs)
+        if torch.is_grad_enabled() and any(needs := _needs_grad(arguments)):
+            return self._flat.results(self.differentiable(needs)(*arguments))
+        return self._flat.results(self._inference(arguments))
+
+    def differentiable(self, needs_grad: tuple[bool, ...], eager_backward: bool = False) -> Callable[..., Any]:
+        if needs_grad not in self._training:
+
+            def compile_one(graph: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+                return compile_graph(graph, self._options)
+
+            self._training[needs_grad] = self._flat.trace(compile_one, compile_one, needs_grad, eager_backward)
+        return self._training[needs_grad]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the inference plan, its kernels and the weights' present values as one `.cudnnc` file."""
+        imported = self._inference.imported
+        weights = self._flat.weights | dict(enumerate(imported.constants, imported.placeholders))
+        if any(map(is_fake, weights.values())):
+            raise InvalidError("the weights are fake tensors, which have no values to save")
+        if not self._options.build:
+            raise InvalidError("nothing was built, so there is nothing to save; compile without build=False")
+        artifact.save(path, self._inference.compiled.program, weights, self._flat.result_structure(imported.results))
+
+
+def _needs_grad(arguments: Sequence[Any]) -> tuple[bool, ...]:
+    return tuple(isinstance(argument, torch.Tensor) and argument.requires_grad for argument in arguments)
+
+
+def compile(model: Any, example_inputs: Sequence[Any] | None = None, *, example_kwargs: Mapping[str, Any] | None = None, **options: Any) -> CompiledModule:
+    """Compiles a GraphModule, any other module or function that `torch.export` can trace, or an ExportedProgram.
+
+    It runs nothing and needs no GPU. The backward is built now if an example is fake or requires a gradient, and else
+    by the first call that needs it.
+    """
+    chosen = Options.of(options)
+    if isinstance(example_inputs, torch.Tensor):
+        raise InvalidError("example_inputs is a tuple of the model's arguments; write (tensor,)")
+    flat = _flatten(model, example_inputs or (), example_kwargs)
+    compiled = CompiledModule(flat, chosen)
+    examples = [leaf for leaf in tree_leaves((example_inputs, example_kwargs)) if isinstance(leaf, torch.Tensor)]
+    if torch.is_grad_enabled() and any(is_fake(example) or example.requires_grad for example in examples):
+        if any(needs := _needs_grad(flat.arguments(example_inputs or (), example_kwargs or {}))):
+            compiled.differentiable(needs, eager_backward=True)
+    return compiled
+
+
+def explain(function: Any, *args: Any, example_kwargs: Mapping[str, Any] | None = None, **options: Any) -> Report:
+    """Which engine would run what in inference, and why. It needs no GPU and builds no kernel."""
+    chosen = Options.of(options)
+    imported = import_program(_flatten(function, args, example_kwargs))
+    return pipeline.partition(imported.module, for_device(chosen, imported.device))

@@ -1,0 +1,117 @@
+"""An exported program as one flat function of its weights and inputs."""
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch._functorch import config as functorch_config
+from torch._guards import TracingContext, detect_fake_mode, tracing
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.utils import _pytree as pytree
+
+from ...dialects.errors import UnsupportedError
+from ...runtime.errors import ArgumentError
+from .graphs import GraphCompiler, through_autograd
+
+
+class FlatProgram:
+    """`owner` is the module whose weights the program reads on each call."""
+
+    def __init__(self, program: ExportedProgram, owner: torch.nn.Module | None = None) -> None:
+        self.program, self._owner = program, owner
+        specs = program.graph_signature.input_specs
+        placeholders = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
+        for spec in specs:
+            if spec.kind not in (InputKind.USER_INPUT, InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR):
+                raise UnsupportedError(f"an exported program's {spec.kind.name} inputs cannot be compiled; use torch.compile")
+        self._fixed = {n: getattr(spec.arg, "value", None) for n, spec in enumerate(specs) if not isinstance(placeholders[n], torch.Tensor | torch.SymInt)}
+        self._examples = [example for n, example in enumerate(placeholders) if n not in self._fixed]
+        self._targets = [spec.target for n, spec in enumerate(specs) if n not in self._fixed]
+        self._user_positions = [n for n, spec in enumerate(specs) if spec.kind == InputKind.USER_INPUT]
+        self._places = {position: self._place(target) for position, target in enumerate(self._targets) if target}
+
+    def _place(self, target: str) -> tuple[Mapping[str, Any], str]:
+        """The dictionary that holds a weight, so that replacing it there is seen too."""
+        if self._owner is not None:
+            path, _, name = target.rpartition(".")
+            module = self._owner.get_submodule(path) if path in dict(self._owner.named_modules(remove_duplicate=False)) else None
+            for holder in (module._parameters, module._buffers, vars(module)) if module else ():
+                if isinstance(holder.get(name), torch.Tensor):
+                    return holder, name
+        return (self.program.state_dict if target in self.program.state_dict else self.program.constants), target
+
+    @property
+    def argument_count(self) -> int:
+        return len(self._targets)
+
+    @property
+    def weights(self) -> dict[int, torch.Tensor]:
+        return {position: holder[name] for position, (holder, name) in self._places.items()}
+
+    def arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        names = self.program.call_spec.in_spec.child(1).context
+        if set(kwargs) != set(names):
+            raise ArgumentError(f"the program takes the keyword arguments {names}, and got {list(kwargs)}")
+        leaves = pytree.tree_leaves((tuple(args), [kwargs[name] for name in names]))
+        if len(leaves) != len(self._user_positions):
+            raise ArgumentError(f"the program takes {len(self._user_positions)} input(s), and got {len(leaves)}")
+        given: list[Any] = []
+        for number, (position, leaf) in enumerate(zip(self._user_positions, leaves, strict=True)):
+            if position not in self._fixed:
+                given.append(leaf)
+            elif isinstance(leaf, torch.Tensor) or leaf != self._fixed[position]:
+                raise ArgumentError(f"input {number} was compiled in as {self._fixed[position]!r}, and cannot be {leaf!r}")
+        inputs, weights = iter(given), self.weights
+        return [weights[position] if target else next(inputs) for position, target in enumerate(self._targets)]
+
+    def results(self, values: Sequence[Any]) -> Any:
+        return pytree.tree_unflatten(list(values), self.program.call_spec.out_spec)
+
+    def result_structure(self, leaves: Sequence[Any]) -> Any:
+        """For an artifact, which returns only tuples, lists and dictionaries."""
+
+        def describe(spec: Any, remaining: Iterator[Any]) -> Any:
+            if spec.is_leaf():
+                return next(remaining)
+            children = [describe(child, remaining) for child in spec.children()]
+            if isinstance(spec.type, type) and issubclass(spec.type, dict) and isinstance(spec.context, list):
+                return {"dict": list(zip(spec.context, children, strict=True))}
+            return {"list" if spec.type is list else "tuple": children}
+
+        return describe(self.program.call_spec.out_spec, iter(leaves))
+
+    def trace(self, forward: GraphCompiler, backward: GraphCompiler, needs_grad: Sequence[bool], eager_backward: bool = False) -> Any:
+        """The flat function, differentiable in the arguments that `needs_grad` marks."""
+        mode = detect_fake_mode(self._examples)
+        with torch.no_grad():
+            examples = [e.detach().requires_grad_(wanted) if isinstance(e, torch.Tensor) else e for e, wanted in zip(self._examples, needs_grad, strict=True)]
+        lazy = functorch_config.patch(force_non_lazy_backward_lowering=eager_backward)
+        with tracing(TracingContext(mode)), torch.set_grad_enabled(any(needs_grad)), lazy:
+            return through_autograd(self._graph(), examples, forward, backward)
+
+    def _graph(self) -> fx.GraphModule:
+        """Without the inputs that are constants, and with the mutations that export returns as outputs put back."""
+        module = fx.GraphModule(self.program.graph_module, copy.deepcopy(self.program.graph))
+        graph, signature = module.graph, self.program.graph_signature
+        graph.set_codegen(fx.graph.CodeGen())
+        placeholders = list(graph.find_nodes(op="placeholder"))
+        by_name = {spec.target or spec.arg.name: node for spec, node in zip(signature.input_specs, placeholders, strict=True)}
+        end, returned = graph.output_node(), []
+        for spec, value in zip(signature.output_specs, end.args[0], strict=True):  # pyright: ignore[reportArgumentType]
+            if spec.kind == OutputKind.USER_OUTPUT:
+                returned.append(value)
+            elif spec.kind.name.endswith("_MUTATION"):
+                with graph.inserting_before(end):
+                    graph.call_function(torch.ops.aten.copy_.default, (by_name[spec.target or ""], value))
+            else:
+                raise UnsupportedError(f"an exported program's {spec.kind.name} outputs cannot be compiled; use torch.compile")
+        end.args = (tuple(returned),)
+        for position, value in self._fixed.items():
+            for user in list(placeholders[position].users):
+                user.args, user.kwargs = fx.map_arg((user.args, user.kwargs), lambda n, p=position, v=value: v if n is placeholders[p] else n)
+            graph.erase_node(placeholders[position])
+        module.recompile()
+        return module

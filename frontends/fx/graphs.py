@@ -1,0 +1,85 @@
+"""Compiles one functional ATen graph, and drives AOTAutograd to get such graphs."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import fx
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+
+from ...dialects.errors import FallbackWarning, UnsupportedError
+from ...lowering import pipeline, reference
+from ...lowering.pipeline import Options
+from ...runtime import cudnn_library, driver
+from ...runtime.artifact import assemble
+from ...runtime.errors import MissingDependencyError
+from ...runtime.executable import Executable
+from . import capture
+from .importer import Imported, import_graph
+
+GraphCompiler = Callable[[fx.GraphModule, Sequence[Any]], Callable[..., Any]]
+
+
+def for_device(options: Options, device: torch.device) -> Options:
+    """Fills in the GPU and the cuDNN that will run the graph, where they are at hand."""
+    if device.type != "cuda" or not torch.cuda.is_available():
+        return options
+    options = replace(options, target=options.target or driver.gpu(device.index or 0).arch)
+    try:
+        return replace(options, cudnn=options.cudnn or ".".join(map(str, cudnn_library.version())))
+    except MissingDependencyError:  # a plan that needs cuDNN says so when it first runs
+        return options
+
+
+class CompiledGraph:
+    """Called with one list of the graph's inputs, as AOTAutograd does."""
+
+    _boxed_call = True
+
+    def __init__(self, imported: Imported, options: Options, trusted: bool) -> None:
+        self.imported, self.trusted = imported, trusted and not imported.cpu_scalars
+        self.compiled = pipeline.compile_module(imported.module, for_device(options, imported.device))
+        self.executable = Executable(self.compiled.program, reference.cpu_launchers(self.compiled.module), imported.device)
+        self._all_values = all(result == "value" for result in imported.results)
+
+    @cached_property
+    def constants(self) -> list[torch.Tensor]:
+        return [constant.to(self.imported.device) for constant in self.imported.constants]
+
+    def __call__(self, inputs: list[Any]) -> list[Any]:
+        values = self.executable(inputs + self.constants, trusted=self.trusted)
+        inputs.clear()
+        return values if self._all_values else assemble({"list": self.imported.results}, iter(values))
+
+
+def compile_graph(graph: fx.GraphModule, options: Options, trusted: bool = False) -> Callable[..., Any]:
+    try:
+        imported = import_graph(graph)
+    except UnsupportedError as error:
+        if options.strict:
+            raise
+        warnings.warn(f"{error}. This graph runs in eager PyTorch", FallbackWarning, stacklevel=2)
+
+        def eager(inputs: list[Any]) -> Any:
+            return graph(*inputs)
+
+        eager._boxed_call = True  # pyright: ignore[reportFunctionMemberAccess]
+        return eager
+    with unset_fake_temporarily():
+        return CompiledGraph(imported, options, trusted)
+
+
+def through_autograd(graph: fx.GraphModule, inputs: Sequence[Any], forward: GraphCompiler, backward: GraphCompiler) -> Any:
+    capture.pin(graph)
+    return aot_autograd(
+        fw_compiler=forward,
+        bw_compiler=backward,
+        decompositions=capture.decompositions(),
+        partition_fn=min_cut_rematerialization_partition,
+        keep_inference_input_mutations=True,
+    )(graph, list(inputs))

@@ -1,0 +1,101 @@
+"""The kernel cache: a folder of files named by content, which can be copied between machines and shared by processes.
+
+    kernels/KEY.kernel    a built kernel
+    wanted/KEY.mlir       a kernel that was needed where it could not be built
+"""
+
+import ast
+import hashlib
+import os
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..dialects import kernel, text
+from ..dialects.errors import InvalidError
+from ..dialects.legality import verify_callee
+from ..dialects.target import Target, target_of
+from ..runtime import container
+from ..runtime.errors import ArtifactError
+from ..runtime.kernels import KernelBinary
+from . import toolchain
+from .dispatches import anonymous_text
+
+_TEMPLATE_FOLDER = Path(__file__).parent / "templates"
+
+
+def default_folder() -> Path:
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("CUDNNC_CACHE_DIR") or home / "cudnnc")
+
+
+@cache
+def _sources(module: str) -> frozenset[Path]:
+    """A template's file, and the files of all templates that it imports."""
+    path = _TEMPLATE_FOLDER / f"{module}.py"
+    imports = [node for node in ast.parse(path.read_bytes()).body if isinstance(node, ast.ImportFrom) and node.level == 1]
+    names = {node.module or alias.name for node in imports for alias in node.names}
+    return frozenset({path}).union(*map(_sources, names))
+
+
+@cache
+def _source_digest(module: str) -> str:
+    """Read as text, since line ends differ between checkouts."""
+    paths = [*sorted(_sources(module) | _sources("build")), Path(kernel.__file__)]
+    return hashlib.sha256(b"\0".join(path.read_text(encoding="utf-8").encode() for path in paths)).hexdigest()
+
+
+def key_of(op: kernel.KernelOp, target: Target) -> str:
+    content = "\0".join([anonymous_text(op), target.arch, _source_digest(toolchain.TEMPLATES[type(op)][0])])
+    return hashlib.sha256(content.encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class KernelCache:
+    folder: Path = field(default_factory=default_folder)
+
+    def load(self, key: str) -> KernelBinary | None:
+        """An entry that is damaged, or that this machine's toolchain could not run, is a miss."""
+        try:
+            manifest, files = container.read(self.folder / "kernels" / f"{key}.kernel", "kernel")
+        except FileNotFoundError:
+            return None
+        except ArtifactError as error:
+            warnings.warn(f"ignoring a cache entry: {error}", stacklevel=2)
+            return None
+        binary = KernelBinary(**manifest, library=files["library"])
+        return binary if binary.mismatch() is None else None
+
+    def build(self, op: kernel.KernelOp, target: Target) -> KernelBinary:
+        key = key_of(op, target)
+        label = "".join(c if c.isascii() and c.isalnum() else "_" for c in op.symbol.rpartition("_")[0])
+        binary = toolchain.build(op, target, f"cudnnc_{label[:48]}_{key[:8]}")
+        try:
+            container.write(self._made("kernels") / f"{key}.kernel", "kernel", binary.manifest(), {"library": binary.library})
+            (self.folder / "wanted" / f"{key}.mlir").unlink(missing_ok=True)
+        except OSError as error:
+            warnings.warn(f"a kernel was built but not kept; set CUDNNC_CACHE_DIR to a folder with room: {error}", stacklevel=2)
+        return binary
+
+    def record(self, op: kernel.KernelOp, target: Target) -> None:
+        module = ModuleOp([op.clone()])
+        target.attach(module)
+        with container.replacing(self._made("wanted") / f"{key_of(op, target)}.mlir") as file:
+            file.write(text.show(module).encode())
+
+    def wanted(self) -> Iterator[tuple[Path, kernel.KernelOp, Target]]:
+        for path in sorted(self.folder.glob("wanted/*.mlir")):
+            module = text.parse(path.read_text(encoding="utf-8"), str(path))
+            op = module.body.block.first_op
+            if not isinstance(op, kernel.KernelOp):
+                raise InvalidError(f"{path} holds no kernel; delete it")
+            verify_callee(op)
+            yield path, op, target_of(module)
+
+    def _made(self, name: str) -> Path:
+        (self.folder / name).mkdir(parents=True, exist_ok=True)
+        return self.folder / name

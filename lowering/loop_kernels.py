@@ -1,0 +1,107 @@
+"""Lowers a dispatch to `kernel.loop`: chooses the order of its points and its threads, and builds its body."""
+
+from dataclasses import asdict, dataclass
+
+from xdsl.ir import SSAValue
+
+from ..dialects import cudnn, kernel
+from ..dialects.cudnn.views import delinearize, project
+from ..dialects.dispatch import DispatchOp
+from ..dialects.sizes import Size, Sizes, bounds, divisor, dot, hint, product
+from ..dialects.tensor import VECTOR_BYTES, Tensor, tensor_of
+from ..passes.domain import Domain, anchor_of, domain_of
+from ..passes.inference import eager_strides
+from ..passes.rewriting import returned
+from .bodies.addressing import Arguments, Body, coefficients
+from .bodies.elements import Elements
+from .calls import Lowered
+
+_BLOCK_THREADS = 256
+_MOST_LANES = 8
+_MOST_ROW_THREADS = 512
+_RESIDENT_ELEMENTS = 32
+"""How much of a row a thread can keep in registers."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    lanes: int
+    row_threads: int
+    threads: int = _BLOCK_THREADS
+    unroll: int = 1
+    resident: bool = False
+    across: bool = False
+
+
+def lower_loop(dispatch: DispatchOp) -> Lowered:
+    ops, results = list(dispatch.block.ops), list(returned(dispatch.block))
+    anchor, domain = anchor_of(ops), domain_of(ops, results)
+    buffers = [tensor_of(value) for value in (*dispatch.operands, *dispatch.results)]
+    strides = _guiding_strides(dispatch, domain, results[0])
+    order = sorted(range(len(domain.shape)), key=lambda axis: -hint(strides[axis]))
+    reduces = isinstance(anchor, cudnn.RowOp)
+    column_axes = [axis for axis in order if axis in domain.axes or not reduces]
+    row_axes = [axis for axis in order if axis not in column_axes]
+    rows, columns = (product(domain.shape[axis] for axis in axes) for axes in (row_axes, column_axes))
+
+    fastest = next((axis for axis in reversed(order) if domain.shape[axis] != 1 and strides[axis] != 0), None)
+    lanes = _widest_lanes(columns, buffers)
+    schedule = _row_schedule(rows, columns, lanes, fastest in row_axes) if reduces else _flat_schedule(lanes, len(ops))
+    knobs = asdict(schedule) | {name: value for name, value in dispatch.knobs if name in asdict(schedule)}
+
+    arguments = Arguments(buffers, [rows, columns])
+    body = Body(arguments, (rows, columns), knobs["lanes"])
+    for axes, flat in zip((row_axes, column_axes), body.indices, strict=True):
+        body.define(tuple(domain.point[a] for a in axes), delinearize(flat, [domain.shape[a] for a in axes]))
+    elements = Elements(body, domain, lambda argument: argument.index)
+    first_result = len(dispatch.operands)
+    if isinstance(anchor, cudnn.ScatterOp):
+        update = elements.at(anchor.operands[1], domain.point)
+        body.store(first_result, elements.checked_index(anchor, domain.point), update, "atomic_add" if anchor.add else "set")
+    else:
+        for buffer, value in enumerate(results, first_result):
+            body.store(buffer, domain.pinned[value], elements.at(value, domain.pinned[value]))
+    dtypes = tuple(tensor.dtype for tensor in buffers)
+    op = kernel.LoopOp.make((), (), [body.finish()], buffers=dtypes, sizes=len(arguments.sizes), **knobs)
+    return Lowered(op, dispatch.operands, tuple(arguments.sizes))
+
+
+def _guiding_strides(dispatch: DispatchOp, domain: Domain, first: SSAValue) -> Sizes:
+    """Points follow the memory of what a reduction or a scatter reads, and of what anything else writes."""
+    anchor = anchor_of(dispatch.block.ops)
+    if isinstance(anchor, cudnn.RowOp | cudnn.ScatterOp):
+        known: dict[SSAValue, Sizes] = {argument: tensor_of(argument).layout for argument in dispatch.block.args}
+        for op in dispatch.tensor_ops:
+            known[op.result] = eager_strides(op.result, known)
+        return known[anchor.operands[isinstance(anchor, cudnn.ScatterOp)]]
+    written = tensor_of(dispatch.result)
+    offset = dot(project(domain.pinned[first], written.shape), written.layout)
+    return tuple(coefficients(offset, domain.point) or [0] * len(domain.shape))
+
+
+def _widest_lanes(columns: Size, buffers: list[Tensor]) -> int:
+    lanes = min(_MOST_LANES, VECTOR_BYTES // min(tensor.dtype.bytes for tensor in buffers))
+    while divisor(columns) % lanes:
+        lanes //= 2
+    return lanes
+
+
+def _flat_schedule(lanes: int, ops: int) -> Schedule:
+    """Narrow lanes are unrolled, to keep enough bytes in flight."""
+    return Schedule(lanes, _BLOCK_THREADS, unroll=1 if ops > 32 or lanes >= 4 else 4)
+
+
+def _power_of_two_above(count: int) -> int:
+    return 1 << max(count - 1, 0).bit_length()
+
+
+def _row_schedule(rows: Size, columns: Size, lanes: int, across: bool) -> Schedule:
+    if across:
+        return Schedule(1, row_threads=1 if hint(columns) < 32 else 8 if hint(columns) < 1024 else 32, unroll=4, across=True)
+    vectors = -(-bounds(columns)[1] // lanes)
+    if vectors * lanes > _MOST_ROW_THREADS * _RESIDENT_ELEMENTS or vectors > _MOST_ROW_THREADS * 8:
+        row_threads = 32 if hint(columns) <= 1024 else _MOST_ROW_THREADS
+        return Schedule(lanes, row_threads, max(row_threads, _BLOCK_THREADS), unroll=4)
+    row_threads = min(_power_of_two_above(-(-vectors * lanes // 16)), _MOST_ROW_THREADS)
+    row_threads = max(row_threads, min(_power_of_two_above(vectors), 32))
+    return Schedule(lanes, row_threads, max(row_threads, 128), unroll=-(-vectors // row_threads), resident=True)

@@ -1,0 +1,171 @@
+"""Lowers a matmul or a convolution, with what is fused to it, to `kernel.gemm` or `kernel.matmul`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.ir import BlockArgument, SSAValue
+
+from ..dialects import cudnn, kernel
+from ..dialects.cudnn.views import delinearize
+from ..dialects.dispatch import DispatchOp
+from ..dialects.dtypes import I32, DType, accumulator
+from ..dialects.sizes import Size, Sizes, divisor, dot, product, round_up
+from ..dialects.tensor import VECTOR_BYTES, Tensor, tensor_of
+from ..passes.domain import anchor_of, domain_of
+from ..passes.engines import gemm
+from ..passes.rewriting import returned
+from .bodies.addressing import Arguments, Body, coefficients
+from .bodies.elements import ALWAYS, Elements
+from .bodies.scalars import working_type
+from .calls import Lowered
+
+_Locate = Callable[[Size, Size, Size], Sizes]
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """A product as `batch` matmuls of `m` by `k` and `k` by `n`."""
+
+    extents: tuple[Size, Size, Size, Size]
+    left: _Locate
+    """From (batch, row, k) to an element of the first operand, which may lie in its padding."""
+    right: _Locate
+    """From (batch, column, k)."""
+    result: _Locate
+    """From (batch, row, column)."""
+
+
+def contraction_of(op: cudnn.ProductOp) -> Contraction:
+    shape = op.output.shape
+    if isinstance(op, cudnn.MatmulOp):
+        batches = shape[:-2]
+        return Contraction(
+            (product(batches), *shape[-2:], op.depth),  # pyright: ignore[reportArgumentType]
+            lambda batch, row, k: (*delinearize(batch, batches), row, k),
+            lambda batch, column, k: (*delinearize(batch, batches), k, column),
+            lambda batch, row, column: (*delinearize(batch, batches), row, column),
+        )
+    assert isinstance(op, cudnn.ConvOp)
+    filters, channels, *window = op.inputs[1].shape
+    pixels, per_group = (shape[0], *shape[2:]), filters // op.groups
+
+    def left(group: Size, row: Size, k: Size) -> Sizes:
+        (image, *position), (*tap, channel) = delinearize(row, pixels), delinearize(k, [*window, channels])
+        return (image, group * channels + channel, *op.image_position(tuple(position), tuple(tap)))
+
+    def right(group: Size, column: Size, k: Size) -> Sizes:
+        *tap, channel = delinearize(k, [*window, channels])
+        return (group * per_group + column, channel, *tap)
+
+    def result(group: Size, row: Size, column: Size) -> Sizes:
+        image, *position = delinearize(row, pixels)
+        return (image, group * per_group + column, *position)
+
+    return Contraction((op.groups, product(pixels), per_group, op.depth), left, right, result)
+
+
+class _Product:
+    """What both templates need of a dispatch. The two factors are buffers 0 and 1."""
+
+    def __init__(self, dispatch: DispatchOp) -> None:
+        ops, self.results = list(dispatch.block.ops), list(returned(dispatch.block))
+        anchor = anchor_of(ops)
+        assert isinstance(anchor, cudnn.ProductOp)
+        self.anchor, self.domain, self.contraction = anchor, domain_of(ops, self.results), contraction_of(anchor)
+        factors = [operand.index for operand in anchor.operands[:2] if isinstance(operand, BlockArgument)]
+        self._order = [*factors, *(position for position in range(len(dispatch.operands)) if position not in factors)]
+        self.operands = [dispatch.operands[position] for position in self._order]
+        self.arguments = Arguments([tensor_of(value) for value in (*self.operands, *dispatch.results)])
+        self.first_result = len(self.operands)
+
+    def elements(self, body: Body) -> Elements:
+        return Elements(body, self.domain, lambda argument: self._order.index(argument.index))
+
+    def epilogue(self, sum_dtype: DType, lanes: int) -> tuple[Body, list[tuple[int, Sizes, SSAValue]]]:
+        """The body, and (buffer, index, element) for each result."""
+        anchor, point = self.anchor, self.domain.point
+        body = Body(self.arguments, self.contraction.extents[:3], lanes, [working_type(sum_dtype)])
+        body.define(point, self.contraction.result(*body.indices))
+        elements, total = self.elements(body), body.block.args[3]
+        if bias := anchor.port("bias"):
+            addend = body.retype(elements.at(bias, point), total.type)
+            total = body.op("addf" if sum_dtype.kind == "float" else "addi", total, addend)
+        elements.known[anchor.result, point, ALWAYS] = body.convert(total, anchor.output.dtype)
+        places = [(buffer, self.domain.pinned[value], value) for buffer, value in enumerate(self.results, self.first_result)]
+        return body, [(buffer, index, elements.at(value, index)) for buffer, index, value in places]
+
+    def signature(self) -> dict[str, Any]:
+        return {"buffers": tuple(tensor.dtype for tensor in self.arguments.buffers), "sizes": len(self.arguments.sizes)}
+
+
+def lower_matmul(dispatch: DispatchOp) -> Lowered:
+    own = _Product(dispatch)
+    batch, m, n, k = extents = own.contraction.extents
+    own.arguments.sizes += extents
+    dtype = accumulator(own.anchor.inputs[0].dtype)
+    dtype = I32 if dtype.bytes < 4 else dtype
+    blocks, k_major = [], []
+    for operand, locate, outer in zip(own.anchor.operands, (own.contraction.left, own.contraction.right), (m, n), strict=False):
+        body = Body(own.arguments, (batch, outer, k))
+        element = own.elements(body).padded(operand, locate(*body.indices), body.constant(0, working_type(dtype)))
+        blocks.append(body.finish(element))
+        strides = own.arguments.buffers[len(k_major)].layout
+        k_major.append(dot(locate(0, 0, 1), strides) - dot(locate(0, 0, 0), strides) == 1)
+    body, stores = own.epilogue(dtype, lanes=1)
+    for store in stores:
+        body.store(*store)
+    majors = {"lhs_k_major": k_major[0], "rhs_k_major": k_major[1]}
+    op = kernel.MatmulOp.make((), (), [*blocks, body.finish()], dtype=dtype, **majors, **own.signature())
+    return Lowered(op, own.operands, tuple(own.arguments.sizes))
+
+
+def lower_gemm(dispatch: DispatchOp) -> Lowered:
+    own = _Product(dispatch)
+    arguments, (batch, m, n, _) = own.arguments, own.contraction.extents
+    knobs: dict[str, Any] = {"slabs": 2, "group": 8, **dict(dispatch.knobs)}
+    knobs.setdefault("stages", gemm.most_stages(knobs["tile_m"], knobs["tile_n"], knobs["slabs"]))
+    knobs["pingpong"] = bool(knobs["pingpong"])
+    arguments.sizes += own.contraction.extents
+    for position, name in enumerate(("a_k_major", "b_k_major")):
+        rule = gemm.operand_rule(own.anchor, position)
+        fast = rule.fast_axis(arguments.buffers[position])
+        assert fast is not None, "assign-layouts leaves every factor in a layout that TMA can read"
+        knobs[name] = fast == rule.fast[0]
+        arguments.sizes += _outer_strides(arguments.buffers[position], fast)
+    arguments.sizes.append(knobs.pop("group"))
+
+    probe = Body(Arguments([]), (batch, m, n))
+    probe.define(own.domain.point, own.contraction.result(*probe.indices))
+    tiled: list[int] = []
+    for buffer, value in enumerate(own.results, own.first_result):
+        if strides := _tile_strides(probe, arguments.buffers[buffer], own.domain.pinned[value], n):
+            tiled.append(buffer)
+            arguments.sizes += strides
+
+    lanes = 2 if divisor(n) % 2 == 0 else 1
+    body, stores = own.epilogue(accumulator(arguments.buffers[0].dtype), lanes)
+    yielded = [body.to_stored(value, arguments.buffers[buffer].dtype) for buffer, _, value in stores if buffer in tiled]
+    for store in (store for store in stores if store[0] not in tiled):
+        body.store(*store)
+    op = kernel.GemmOp.make((), (), [body.finish(*yielded)], family="sm90", lanes=lanes, tiled=tuple(tiled), **knobs, **own.signature())
+    return Lowered(op, own.operands, tuple(arguments.sizes))
+
+
+def _outer_strides(tensor: Tensor, fast: int) -> tuple[Size, Size]:
+    """The row stride and the batch stride. TMA wants a valid stride even for a single row."""
+    slow = 2 * tensor.rank - 3 - fast
+    row = round_up(tensor.shape[fast], VECTOR_BYTES // tensor.dtype.bytes) if tensor.shape[slow] == 1 else tensor.layout[slow]
+    return row, tensor.layout[0] if tensor.rank == 3 and tensor.shape[0] != 1 else 0
+
+
+def _tile_strides(probe: Body, tensor: Tensor, index: Sizes, n: Size) -> tuple[Size, Size] | None:
+    """The row stride and the batch stride of a result, if TMA can store it."""
+    factors = coefficients(probe.resolve(dot(index, tensor.layout)), probe.indices)
+    if factors is None or tensor.dtype.bytes not in (2, 4) or tensor.align != VECTOR_BYTES or factors[2] != 1:
+        return None
+    per_vector = VECTOR_BYTES // tensor.dtype.bytes
+    batch, row = factors[:2]
+    if divisor(batch) % per_vector or divisor(row) % per_vector or (row == 0 and divisor(n) % per_vector):
+        return None
+    return row or n, batch

@@ -1,0 +1,104 @@
+"""Evaluates a scalar body at all of its points at once. It also checks what the body claims about its accesses."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from xdsl.dialects import arith, builtin
+from xdsl.ir import Block, Operation, SSAValue
+
+from ...dialects import scalar
+from ...dialects.tensor import VECTOR_BYTES
+
+_DTYPES = {
+    **{"i1": torch.bool, "i8": torch.int8, "i16": torch.int16, "i32": torch.int32, "i64": torch.int64},
+    **{"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64},
+}
+_RENAMED: dict[str, Callable[..., torch.Tensor]] = {
+    **{"addf": torch.add, "addi": torch.add, "subf": torch.sub, "subi": torch.sub, "mulf": torch.mul, "muli": torch.mul},
+    **{"divf": torch.div, "negf": torch.neg, "absf": torch.abs, "powf": torch.pow, "roundeven": torch.round},
+    **{"maximumf": torch.maximum, "minimumf": torch.minimum, "maxsi": torch.maximum, "minsi": torch.minimum},
+    **{"andi": torch.bitwise_and, "ori": torch.bitwise_or, "xori": torch.bitwise_xor},
+    **{"minnumf": torch.fmin, "select": torch.where, "fma": lambda a, b, c: torch.addcmul(c, a, b)},
+    **dict.fromkeys(("divsi", "divui"), lambda a, b: torch.div(a, b.masked_fill(b == 0, 1), rounding_mode="trunc")),
+}
+_CONVERSIONS = ("extf", "truncf", "extsi", "trunci", "sitofp", "uitofp", "fptosi")
+_REDUCTIONS: dict[str, Callable[..., torch.Tensor]] = {"add": torch.sum, "mul": torch.prod, "max": torch.amax, "min": torch.amin}
+
+
+def flat_memory(tensor: torch.Tensor) -> torch.Tensor:
+    """From the tensor's first element to its last, in the type that loads give."""
+    span = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)) + 1
+    flat = tensor.as_strided([span if tensor.numel() else 0], [1])
+    return flat.view(torch.int8) if tensor.dtype in (torch.bool, torch.uint8) else flat
+
+
+def grid(*extents: int) -> list[torch.Tensor]:
+    return [torch.arange(extent).view([-1 if a == axis else 1 for a in range(len(extents))]) for axis, extent in enumerate(extents)]
+
+
+class BodyRunner:
+    def __init__(self, buffers: Sequence[torch.Tensor], sizes: Sequence[int], lanes: int) -> None:
+        self.memory, self.sizes, self.lanes = [flat_memory(buffer) for buffer in buffers], sizes, lanes
+
+    def run(self, block: Block, extents: Sequence[int], *extra: torch.Tensor) -> list[torch.Tensor]:
+        """Returns what the body yields, at every point."""
+        assert extents[-1] % self.lanes == 0, "the lanes must divide the last extent"
+        values: dict[SSAValue, torch.Tensor] = dict(zip(block.args, [*grid(*extents), *extra], strict=True))
+        last_use = {operand: op for op in block.ops for operand in op.operands}
+        for op in block.ops:
+            operands = [values[operand] for operand in op.operands]
+            if isinstance(op, scalar.YieldOp):
+                return [operand.expand(*extents) for operand in operands]
+            if isinstance(op, scalar.StoreOp):
+                self._store(op, *operands, extents=extents)
+            else:
+                outcome = self._apply(op, operands, extents).to(_DTYPES[str(op.results[0].type)])
+                values[op.results[0]] = outcome.view([1] * len(extents)) if outcome.dim() == 0 else outcome
+            for operand in {operand for operand in op.operands if last_use[operand] is op}:
+                del values[operand]
+        return []
+
+    def _apply(self, op: Operation, operands: list[torch.Tensor], extents: Sequence[int]) -> torch.Tensor:
+        name = op.name.partition(".")[2]
+        match op:
+            case scalar.SizeOp():
+                return torch.tensor(self.sizes[op.slot])
+            case arith.ConstantOp(value=builtin.IntegerAttr() | builtin.FloatAttr() as constant):
+                return torch.tensor(constant.value.data, dtype=torch.float64 if isinstance(constant, builtin.FloatAttr) else torch.int64)
+            case scalar.LoadOp():
+                self._check_access(op, operands[0])
+                return self.memory[op.buffer][operands[0]]
+            case scalar.CheckOp():
+                if not operands[0].all():
+                    raise IndexError(op.message)
+                return operands[1]
+            case scalar.ReduceOp():
+                return _REDUCTIONS[op.combine[:3]](operands[0].expand(*operands[0].shape[:-1], extents[-1]), -1, keepdim=True)
+            case arith.CmpiOp() | arith.CmpfOp():
+                names = arith.CMPI_COMPARISON_OPERATIONS if isinstance(op, arith.CmpiOp) else arith.CMPF_COMPARISON_OPERATIONS
+                relation = names[op.predicate.value.data]
+                holds = getattr(torch, relation[-2:])(*operands)
+                return holds & (operands[0] >= 0) if relation == "ult" else holds
+            case _ if name == "extui":
+                return operands[0].view(torch.uint8)
+            case _ if name in _CONVERSIONS:
+                return operands[0]
+            case _:
+                return (_RENAMED.get(name) or getattr(torch, name))(*operands)
+
+    def _store(self, op: scalar.StoreOp, offset: torch.Tensor, value: torch.Tensor, extents: Sequence[int]) -> None:
+        self._check_access(op, offset)
+        adds = op.combine == "atomic_add"
+        offset, value = (offset.expand(*extents), value.expand(*extents)) if adds else torch.broadcast_tensors(offset, value)
+        self.memory[op.buffer].index_put_((offset,), value, accumulate=adds)
+
+    def _check_access(self, op: scalar.MemoryOp, offset: torch.Tensor) -> None:
+        memory = self.memory[op.buffer]
+        assert 0 <= offset.min() and offset.max() < len(memory), f"{op.name} leaves buffer {op.buffer}"
+        if op.access == "lanes" or (op.access == "uniform" and offset.shape[-1] == 1):
+            return
+        vectors = offset.unflatten(-1, (-1, self.lanes))
+        first, step = vectors[..., :1], int(op.access == "vector")
+        assert torch.equal(vectors, first + step * torch.arange(self.lanes)), f"the offsets of {op.name} are not {op.access}"
+        width = min(self.lanes * memory.element_size(), VECTOR_BYTES)
+        assert not step or not ((memory.data_ptr() + first * memory.element_size()) % width).any(), f"{op.name} is misaligned"

@@ -1,0 +1,162 @@
+"""The GEMM epilogue of every family. It assumes no thread layout, only that a warp holds whole slabs of the tile.
+
+A warp evaluates the body on its accumulators, writes a slab to its own staging buffer and sends it off by TMA, so no
+warp waits for another.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cutlass import Int32, Int64, cute
+from cutlass.cute.nvgpu import cpasync
+
+from ...dialects import kernel
+from ...dialects.kernel import SLAB_BYTES
+from . import tracing
+from .evaluator import Evaluator, Lanes, Point
+from .tiles import BITS, Tile, matrices, shared_tensor, swizzled
+from .tracing import SHARED, Memory, Value, lesser, raw, when
+
+SLAB_ROWS = 16
+
+
+@dataclass(frozen=True)
+class Run:
+    """Accumulators of one thread that are neighbours in a row, at (row, column) of their slab."""
+
+    row: Int32
+    column: Int32
+    accumulators: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Slab:
+    """A piece of the tile that one warp holds. `row` and `column` count slabs."""
+
+    row: Int32
+    column: int
+    runs: tuple[Run, ...]
+
+
+def slab_columns(op: kernel.GemmOp) -> int:
+    return 64 if op.tile_n % 64 == 0 and all(op.buffers[buffer].bytes == 2 for buffer in op.tiled) else 32
+
+
+def _staging_layout(op: kernel.GemmOp, buffer: int) -> Any:
+    return swizzled(BITS[op.buffers[buffer].bytes], (SLAB_ROWS, slab_columns(op), 1), first_fast=False)
+
+
+def describe_results(op: kernel.GemmOp, addresses: Sequence[Int64], sizes: Sequence[Int64]) -> list[tuple[Any, Any]]:
+    """On the host: a TMA atom and its tensor for each tiled result."""
+    batch, m, n = sizes[:3]
+    strides = sizes[len(op.leading_sizes) :]
+    described: list[tuple[Any, Any]] = []
+    for number, buffer in enumerate(op.tiled):
+        element = BITS[op.buffers[buffer].bytes]
+        tensor = matrices(element, addresses[buffer], (m, n, batch), (strides[2 * number], strides[2 * number + 1]), False)
+        staging = cute.slice_(_staging_layout(op, buffer), (None, None, 0))
+        atom, tiles = cpasync.make_tiled_tma_atom(cpasync.CopyBulkTensorTileS2GOp(), tensor, staging, (SLAB_ROWS, slab_columns(op)))
+        described.append((atom, tiles))
+    return described
+
+
+@dataclass(frozen=True)
+class _Element:
+    """Lanes of a run that the body evaluates together."""
+
+    point: Point
+    inside: Value
+    row: Int32
+    column: Int32
+    accumulators: tuple[int, ...]
+
+
+class Epilogue:
+    """One warp's work on one tile. Making it starts the first side loads, so make it before the main loop."""
+
+    def __init__(self, op: kernel.GemmOp, body: Evaluator, tile: Tile, slabs: Sequence[Slab], spare_registers: int) -> None:
+        self.op, self.body, self.tile, self.slabs = op, body, tile, slabs
+        self.width = slab_columns(op)
+        self._batch = raw(Int64(tile.batch))
+        self._rows: dict[tuple[int, int], tuple[Value, Value]] = {}
+        self._columns: dict[tuple[int, int, int], tuple[Lanes, Value]] = {}
+        self.elements = [[e for run in slab.runs for e in self._split(slab, run)] for slab in slabs]
+        self._side_loads = [load.result for load in body.loads if 3 not in body.needs[load.result]]
+        per_slab = sum(self._registers(value) for value in self._side_loads)
+        self._ahead = max(spare_registers // max(per_slab, 1), 1)
+        for number in range(self._ahead):
+            self._preload(number)
+
+    def _registers(self, loaded: Any) -> int:
+        needs = self.body.needs[loaded]
+        distinct = {tuple(id(e.point.arguments[position]) for position in needs) for e in self.elements[0]}
+        return len(distinct) * max(self.op.lanes * self.op.buffers[loaded.owner.buffer].bytes // 4, 1)
+
+    def _split(self, slab: Slab, run: Run) -> list[_Element]:
+        """Points past the matrix's edge repeat its last row or column, so loads need no branch."""
+        op, tile, (_, m, n) = self.op, self.tile, self.body.sizes[:3]
+        row_key = (id(slab.row), id(run.row))
+        if row_key not in self._rows:
+            row = tile.m * op.tile_m + slab.row * SLAB_ROWS + run.row
+            self._rows[row_key] = raw(Int64(lesser(row, Int32(m) - 1))), row < Int32(m)
+        row, row_inside = self._rows[row_key]
+        elements: list[_Element] = []
+        for start in range(0, len(run.accumulators), op.lanes):
+            key = (slab.column, id(run.column), start)
+            if key not in self._columns:
+                column = tile.n * op.tile_n + run.column + (slab.column * self.width + start)
+                self._columns[key] = Lanes(raw(Int64(lesser(column, Int32(n) - op.lanes))), op.lanes), column < Int32(n)
+            lanes, column_inside = self._columns[key]
+            point, held = Point((self._batch, row, lanes, None)), run.accumulators[start : start + op.lanes]
+            elements.append(_Element(point, row_inside & column_inside, run.row, run.column + start, held))
+        return elements
+
+    def _preload(self, number: int) -> None:
+        for element in self.elements[number] if number < len(self.slabs) else ():
+            for value in self._side_loads:
+                self.body.value(value, element.point)
+
+    def run(self, accumulator: Callable[[int], Value], results: Sequence[tuple[Any, Any]], staging: Any) -> None:
+        """`staging` is this warp's `op.slabs` buffers."""
+        op, body = self.op, self.body
+        used = 0
+        for number, (slab, elements) in enumerate(zip(self.slabs, self.elements, strict=True)):
+            points = [Point((*e.point.arguments[:3], tracing.pack([accumulator(i) for i in e.accumulators]))) for e in elements]
+            for buffer, result, yielded in zip(op.tiled, results, body.yielded, strict=True):
+                values = [tracing.splat(body.value(yielded, point), op.lanes) for point in points]
+                if used == 0 or used >= op.slabs:  # the first wait covers the last tile's stores, which are long done
+                    cute.arch.cp_async_bulk_wait_group(op.slabs - 1 if used else 0, read=True)
+                    cute.arch.sync_warp()
+                self._send(buffer, result, staging + used % op.slabs * SLAB_BYTES, slab, elements, values)
+                used += 1
+            prepared = [[body.prepare_store(store, point) for store in body.stores] for point in points]
+            for element, outcomes in zip(elements, prepared, strict=True) if body.stores else ():
+                with when(element.inside):
+                    for store, outcome in zip(body.stores, outcomes, strict=True):
+                        body.store(store, *outcome, lanes=op.lanes)
+            self._preload(number + self._ahead)
+
+    def _send(self, buffer: int, result: tuple[Any, Any], staging: Any, slab: Slab, elements: list[_Element], values: list[Value]) -> None:
+        op, size = self.op, self.op.buffers[buffer].bytes
+        row_bytes = self.width * size
+        memory = Memory.at(Int32(staging.toint()), tracing.element_type(values[0]), SHARED)
+        for element, value in zip(elements, values, strict=True):
+            row_start = element.row * row_bytes
+            swizzle = (row_start >> 3) & (row_bytes - 16)  # TMA's: bits 7 and up of an address flip bits 4 and up
+            memory.store((row_start + ((element.column * size) ^ swizzle)) >> (size // 2), value)
+        cute.arch.fence_proxy("async.shared", space="cta")
+        cute.arch.sync_warp()
+        atom, tensor = result
+        source = shared_tensor(staging, BITS[size], _staging_layout(op, buffer))
+        slabs = cute.local_tile(tensor, (SLAB_ROWS, self.width), (None, None, None))
+        shared, tiles = cpasync.tma_partition(atom, 0, cute.make_layout(1), cute.group_modes(source, 0, 2), cute.group_modes(slabs, 0, 2))
+        row = self.tile.m * (op.tile_m // SLAB_ROWS) + slab.row
+        column = self.tile.n * (op.tile_n // self.width) + slab.column
+        cute.copy(atom, shared[None, 0], tiles[None, row, column, self.tile.batch])
+        cute.arch.cp_async_bulk_commit_group()
+
+
+def finish_stores() -> None:
+    """Shared memory must outlive the stores that read it."""
+    cute.arch.cp_async_bulk_wait_group(0, read=True)

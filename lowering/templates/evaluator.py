@@ -1,0 +1,143 @@
+"""Evaluates a scalar body while CuTeDSL traces a template. Every template uses it, and none generates source."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+import cutlass
+from cutlass import Int64, testing
+from cutlass._mlir import ir
+from xdsl.dialects import arith, builtin
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+
+from ...dialects import kernel, scalar
+from . import tracing
+from .tracing import Memory, Value, emit, lanes_of, pack, raw, scalar_type, splat, unpack
+
+_APPROXIMATE = {"math.exp2": ("ex2.approx.ftz.f32 $0, $1;", "=f,f"), "arith.divf": ("div.approx.ftz.f32 $0, $1, $2;", "=f,f,f")}
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """Neighbouring values of the last index, from `first` on."""
+
+    first: Value
+    count: int
+
+    @cached_property
+    def all(self) -> Value:
+        return self.first if self.count == 1 else pack([Int64(self.first) + lane for lane in range(self.count)])
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """A body's arguments. Points that share an argument's object share what is computed from it alone."""
+
+    arguments: tuple[Value, ...]
+    first_lane_only: bool = False
+
+    @cached_property
+    def first_lane(self) -> "Point":
+        return Point(self.arguments, first_lane_only=True)
+
+    def argument(self, position: int) -> Value:
+        held = self.arguments[position]
+        if isinstance(held, Lanes):
+            return held.first if self.first_lane_only else held.all
+        return held
+
+
+class Evaluator:
+    def __init__(self, op: kernel.KernelOp, block: Block, addresses: Sequence[Int64], sizes: Sequence[Int64]) -> None:
+        kinds = [scalar_type(str(scalar.stored_type(dtype))) for dtype in op.buffers]
+        self.memory = [Memory.at(address, kind) for address, kind in zip(addresses, kinds, strict=True)]
+        self.sizes = sizes
+        self.stores = [inner for inner in block.ops if isinstance(inner, scalar.StoreOp)]
+        self.reductions = [inner for inner in block.ops if isinstance(inner, scalar.ReduceOp)]
+        self.loads = [inner for inner in block.ops if isinstance(inner, scalar.LoadOp)]
+        self.yielded: Sequence[SSAValue] = block.last_op.operands if block.last_op else ()
+        self.needs: dict[SSAValue, tuple[int, ...]] = {argument: (argument.index,) for argument in block.args}
+        """The arguments that each value depends on."""
+        for inner in (inner for inner in block.ops if inner.results):
+            needed = {0} if isinstance(inner, scalar.ReduceOp) else {a for v in inner.operands for a in self.needs[v]}
+            self.needs[inner.results[0]] = tuple(sorted(needed))
+        self._known: dict[tuple[object, ...], tuple[Value, Point]] = {}
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Around a loop or a branch, whose values cannot be used after it."""
+        outer = dict(self._known)
+        yield
+        self._known = outer
+
+    def assign(self, value: SSAValue, point: Point, outcome: Value) -> None:
+        self._known[self._key(value, point)] = (outcome, point)  # holding the point keeps its ids from being reused
+
+    def value(self, wanted: SSAValue, point: Point) -> Value:
+        """A vector, or one scalar if all lanes agree."""
+        pending = [(wanted, point)]
+        while pending:
+            value, at = pending[-1]
+            if self._key(value, at) in self._known:
+                pending.pop()
+            elif isinstance(value, BlockArgument):
+                self.assign(value, at, at.argument(value.index))
+            else:
+                assert isinstance(op := value.owner, Operation)
+                operands = [(operand, self._operand_point(op, at)) for operand in op.operands]
+                if missing := [entry for entry in operands if self._key(*entry) not in self._known]:
+                    pending += reversed(missing)
+                else:
+                    self.assign(value, at, self._apply(op, at, [self._known[self._key(*entry)][0] for entry in operands]))
+        return self._known[self._key(wanted, point)][0]
+
+    def prepare_store(self, op: scalar.StoreOp, point: Point) -> tuple[Value, Value]:
+        """The offset and the value, for `store`."""
+        return self.value(op.operands[0], self._operand_point(op, point)), self.value(op.operands[1], point)
+
+    def store(self, op: scalar.StoreOp, offset: Value, value: Value, lanes: int) -> None:
+        memory = self.memory[op.buffer]
+        if op.access == "vector":
+            memory.store(offset, splat(value, lanes))
+            return
+        for place, element in zip(unpack(splat(offset, lanes)), unpack(splat(value, lanes)), strict=True):
+            (memory.atomic_add if op.combine == "atomic_add" else memory.store)(place, element)
+
+    def _key(self, value: SSAValue, point: Point) -> tuple[object, ...]:
+        arguments = [point.arguments[position] for position in self.needs[value]]
+        narrowed = point.first_lane_only and any(isinstance(held, Lanes) and held.count > 1 for held in arguments)
+        return (value, narrowed, *map(id, arguments))
+
+    def _operand_point(self, op: Operation, point: Point) -> Point:
+        one_offset = isinstance(op, scalar.MemoryOp) and op.access != "lanes"
+        return point.first_lane if one_offset and not point.first_lane_only else point
+
+    def _apply(self, op: Operation, point: Point, operands: list[Value]) -> Value:
+        kind = scalar_type(str(op.results[0].type))
+        if isinstance(op, scalar.SizeOp):
+            return raw(self.sizes[op.slot])
+        if isinstance(op, arith.ConstantOp):
+            assert isinstance(op.value, builtin.IntegerAttr | builtin.FloatAttr)
+            return tracing.constant(op.value.value.data, kind)
+        if isinstance(op, scalar.LoadOp):
+            return self._load(op, point, operands[0])
+        if isinstance(op, scalar.CheckOp):
+            holds = reduce(lambda a, b: emit("arith.andi", a.type, a, b), unpack(operands[0]))
+            testing.assert_(cutlass.Boolean(holds), op.message)
+            return operands[1]
+        lanes = max(map(lanes_of, operands))
+        operands = [splat(operand, lanes) for operand in operands]
+        flags = op.properties.get("fastmath")
+        if isinstance(flags, arith.FastMathFlagsAttr) and flags.data and op.name in _APPROXIMATE:
+            return pack([tracing.ptx(*_APPROXIMATE[op.name], kind, *lane) for lane in zip(*map(unpack, operands), strict=True)])
+        attributes = {}
+        if isinstance(op, arith.CmpiOp | arith.CmpfOp):
+            attributes["predicate"] = ir.IntegerAttr.get(scalar_type("i64"), op.predicate.value.data)
+        return emit(op.name, tracing.with_lanes(kind, lanes), *operands, **attributes)
+
+    def _load(self, op: scalar.LoadOp, point: Point, offset: Value) -> Value:
+        memory = self.memory[op.buffer]
+        if op.access == "vector" and not point.first_lane_only:
+            return memory.load(offset, next(held.count for held in point.arguments if isinstance(held, Lanes)))
+        return pack([memory.load(place) for place in unpack(offset)])

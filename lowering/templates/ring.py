@@ -1,0 +1,58 @@
+"""The ring of shared-memory stages between a TMA producer and its consumers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from cutlass import Int32, cute
+
+from .tracing import Value, divide, select, when
+
+
+@dataclass(frozen=True)
+class Position:
+    stage: Int32
+    phase: Int32
+
+
+class Ring:
+    """A stage is full once its bytes have arrived, and empty once every reading warp of the cluster has released it."""
+
+    def __init__(self, barriers: Any, stages: int, reading_warps: int, cluster: int) -> None:
+        self.full, self.empty = barriers, barriers + stages
+        self.stages, self.reading_warps, self.cluster = stages, reading_warps, cluster
+
+    def initialise(self) -> None:
+        with cute.arch.elect_one():
+            for stage in range(self.stages):
+                cute.arch.mbarrier_init(self.full + stage, 1)
+                cute.arch.mbarrier_init(self.empty + stage, self.reading_warps * self.cluster)
+        cute.arch.mbarrier_init_fence()
+
+    def next(self, at: Position) -> Position:
+        wraps = at.stage == self.stages - 1
+        return Position(Int32(select(wraps, Int32(0), at.stage + 1)), Int32(select(wraps, at.phase ^ 1, at.phase)))
+
+    def skip(self, at: Position, count: Value) -> Position:
+        laps, stage = divide(at.stage + count, self.stages)
+        return Position(stage, at.phase ^ (laps & 1))
+
+    def await_empty(self, at: Position) -> None:
+        cute.arch.mbarrier_wait(self.empty + at.stage, at.phase ^ 1)
+
+    def expect(self, at: Position, size: int) -> None:
+        with cute.arch.elect_one():
+            cute.arch.mbarrier_arrive_and_expect_tx(self.full + at.stage, size)
+
+    def await_full(self, at: Position) -> None:
+        cute.arch.mbarrier_wait(self.full + at.stage, at.phase)
+
+    def release(self, stage: Int32) -> None:
+        lane = Int32(cute.arch.lane_idx())
+        with when(lane < self.cluster):
+            cute.arch.mbarrier_arrive(self.empty + stage, lane if self.cluster > 1 else None)
+
+    def drain(self, at: Position) -> None:
+        """A block must outlive the releases that its neighbour sends it."""
+        for _ in range(self.stages if self.cluster > 1 else 0):
+            self.await_empty(at)
+            at = self.next(at)

@@ -1,0 +1,201 @@
+"""Control flow, vectors and memory on the MLIR values that CuTeDSL traces, and the entry that every kernel has."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import cutlass
+from cutlass import Int32, Int64, cute
+from cutlass._mlir import ir
+from cutlass._mlir.dialects import arith, llvm, scf, vector
+
+Value = Any
+"""An MLIR value, or a CuTeDSL number. CuTeDSL's bindings carry no usable types."""
+
+GLOBAL, SHARED = 1, 3
+_DYNAMIC_INDEX = -(2**31)
+
+
+def raw(value: Value) -> Value:
+    return value.ir_value() if isinstance(value, cutlass.Numeric) else value
+
+
+def scalar_type(name: str) -> Any:
+    return ir.Type.parse(name)
+
+
+def byte_width(kind: Any) -> int:
+    return kind.width // 8
+
+
+def lanes_of(value: Value) -> int:
+    return value.type.shape[0] if isinstance(value.type, ir.VectorType) else 1
+
+
+def element_type(value: Value) -> Any:
+    return value.type.element_type if isinstance(value.type, ir.VectorType) else value.type
+
+
+def with_lanes(kind: Any, lanes: int) -> Any:
+    return kind if lanes == 1 else ir.VectorType.get([lanes], kind)
+
+
+def constant(number: float, kind: Any) -> Value:
+    return arith.constant(kind, int(number) if isinstance(kind, ir.IntegerType) else float(number))
+
+
+def emit(name: str, kind: Any, *operands: Value, **attributes: Any) -> Value:
+    return ir.Operation.create(name, results=[kind], operands=[raw(v) for v in operands], attributes=attributes).result
+
+
+def splat(value: Value, lanes: int) -> Value:
+    return value if lanes_of(value) == lanes else vector.broadcast(with_lanes(value.type, lanes), value)
+
+
+def pack(values: Sequence[Value]) -> Value:
+    items = [raw(value) for value in values]
+    return items[0] if len(items) == 1 else vector.from_elements(with_lanes(items[0].type, len(items)), items)
+
+
+def unpack(value: Value) -> list[Value]:
+    return [value] if lanes_of(value) == 1 else [vector.extract(value, [], [lane]) for lane in range(lanes_of(value))]
+
+
+def select(condition: Value, chosen: Value, other: Value) -> Value:
+    return emit("arith.select", raw(chosen).type, condition, chosen, other)
+
+
+def lesser(left: Value, right: Value) -> Value:
+    return type(left)(emit("arith.minsi", raw(left).type, left, type(left)(right)))
+
+
+def ceil_div(count: Value, step: Value) -> Value:
+    return quotient(count + (step - 1), step)
+
+
+def quotient(left: Value, right: Value) -> Value:
+    """For numbers that are not negative, which spares the sign corrections of `//`."""
+    return type(left)(emit("arith.divui", raw(left).type, left, type(left)(right)))
+
+
+def divide(left: Value, right: Value) -> tuple[Value, Value]:
+    whole = quotient(left, right)
+    return whole, left - whole * right
+
+
+def ptx(text: str, constraints: str, kind: Any, *operands: Value) -> Value:
+    """One PTX instruction with no side effect."""
+    return llvm.inline_asm(kind, [raw(operand) for operand in operands], text, constraints)
+
+
+@contextmanager
+def when(condition: Value) -> Iterator[None]:
+    with ir.InsertionPoint(scf.IfOp(raw(condition)).then_block):
+        yield
+        scf.YieldOp([])
+
+
+def either(condition: Value, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
+    cutlass.if_generate(condition, then, otherwise)
+
+
+def loop(start: Value, stop: Value, step: Value, state: Sequence[Value], body: Callable[..., Sequence[Value]]) -> list[Value]:
+    """`state = body(index, *state)` for each index, not unrolled. The index has the type of `stop`."""
+    number = type(stop)
+
+    def like_state(values: Sequence[Value]) -> list[Value]:
+        return [type(old)(new) if isinstance(old, cutlass.Numeric) else new for old, new in zip(state, values, strict=True)]
+
+    op = scf.ForOp(*(raw(number(bound)) for bound in (start, stop, step)), [raw(value) for value in state])
+    op.attributes["loop_annotation"] = cutlass.LoopUnroll(count=1)
+    with ir.InsertionPoint(op.body):
+        following = body(number(op.induction_variable), *like_state(op.inner_iter_args))
+        scf.YieldOp([raw(value) for value in following])
+    return like_state(op.results)
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Elements of one type, from one address on."""
+
+    pointer: Value
+    kind: Any
+
+    @staticmethod
+    def at(address: Value, kind: Any, space: int = GLOBAL) -> "Memory":
+        return Memory(llvm.inttoptr(llvm.PointerType.get(space), raw(address)), kind)
+
+    @staticmethod
+    def shared(kind: Any, count: int) -> "Memory":
+        return Memory(cute.arch.alloc_smem(cutlass.Int8, count * byte_width(kind), alignment=16).llvm_ptr, kind)
+
+    def address(self, offset: Value) -> Value:
+        index = raw(Int32(offset) if isinstance(offset, int) else offset)
+        return llvm.getelementptr(self.pointer.type, self.pointer, [index], [_DYNAMIC_INDEX], self.kind, no_wrap_flags="None")
+
+    def load(self, offset: Value, lanes: int = 1) -> Value:
+        return llvm.load(with_lanes(self.kind, lanes), self.address(offset), alignment=self._alignment(lanes))
+
+    def store(self, offset: Value, value: Value) -> None:
+        llvm.store(value, self.address(offset), alignment=self._alignment(lanes_of(value)))
+
+    def atomic_add(self, offset: Value, value: Value) -> None:
+        operator = llvm.AtomicBinOp.add if isinstance(self.kind, ir.IntegerType) else llvm.AtomicBinOp.fadd
+        llvm.atomicrmw(operator, self.address(offset), value, llvm.AtomicOrdering.monotonic, syncscope="device")
+
+    def _alignment(self, lanes: int) -> int:
+        return min(lanes * byte_width(self.kind), 16)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How a template starts its kernel. `extra` holds what its host code made for it."""
+
+    blocks: Value
+    threads: int
+    extra: tuple[Any, ...] = ()
+    shared_bytes: int | None = None
+    cluster: int = 1
+    blocks_per_sm: int = 0
+
+
+class Template:
+    """Every kernel is called as `kernel(addresses, sizes, sm_count, stream)`."""
+
+    def __init__(self, chained: bool) -> None:
+        self.chained = chained
+        """Whether the GPU has programmatic dependent launch."""
+
+    def host(self, addresses: Sequence[Int64], sizes: Sequence[Int64], sm_count: Int32) -> Launch:
+        raise NotImplementedError
+
+    def device(self, addresses: Sequence[Int64], sizes: Sequence[Int64], *extra: Any) -> None:
+        raise NotImplementedError
+
+    def await_previous_kernel(self) -> None:
+        """Comes before any access to global memory. The next kernel may start its own preparations from here on."""
+        if self.chained:
+            cute.arch.griddepcontrol_wait()
+            cute.arch.griddepcontrol_launch_dependents()
+
+    def entry(self, name: str) -> Callable[..., None]:
+        @cute.kernel(preprocess=False)
+        def kernel(addresses: Any, sizes: Any, extra: Any) -> None:
+            self.device(addresses, sizes, *extra)
+
+        @cute.jit(preprocess=False)
+        def launch(addresses: Any, sizes: Any, sm_count: Int32, stream: Any) -> None:
+            config = self.host(addresses, sizes, sm_count)
+            kernel(addresses, sizes, config.extra).launch(
+                grid=[Int32(config.blocks), 1, 1],
+                block=[config.threads, 1, 1],
+                cluster=[config.cluster, 1, 1] if config.cluster > 1 else None,
+                smem=config.shared_bytes,
+                min_blocks_per_mp=config.blocks_per_sm,
+                use_pdl=self.chained,
+                stream=stream,
+            )
+
+        kernel.set_name_prefix(name)
+        return launch

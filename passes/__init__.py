@@ -1,0 +1,1 @@
+"""From a declared graph to dispatches with layouts: verify, infer, simplify, gate and partition."""

@@ -1,0 +1,70 @@
+"""The points that one kernel iterates over, and which element of each fused value belongs to a point."""
+
+from collections.abc import Iterable
+
+from xdsl.ir import Operation, SSAValue
+
+from ..dialects import cudnn
+from ..dialects.cudnn.views import project
+from ..dialects.sizes import Index, Sizes, of
+from ..dialects.tensor import tensor_of
+from .engines.neutral import ELEMENTWISE
+
+
+class Domain:
+    """A value is pinned if each of its elements belongs to one point, or to one row. Only such values can be stored."""
+
+    def __init__(self, shape: Sizes, axes: tuple[int, ...] = ()) -> None:
+        self.shape, self.axes = shape, axes
+        self.point: Sizes = tuple(0 if size == 1 else of(Index(f"#i{axis}", size)) for axis, size in enumerate(shape))
+        self.pinned: dict[SSAValue, Sizes] = {}
+
+    @staticmethod
+    def around(anchor: cudnn.TensorOp) -> "Domain":
+        if isinstance(anchor, cudnn.ScatterOp):
+            return Domain(anchor.inputs[1].shape)
+        is_row = isinstance(anchor, cudnn.RowOp)
+        domain = Domain(anchor.inputs[0].shape, anchor.axes) if is_row else Domain(anchor.output.shape)
+        domain.pinned[anchor.result] = project(domain.point, anchor.output.shape)
+        return domain
+
+    def position(self, op: Operation) -> Sizes | None:
+        """The element of the op's result that a point can compute from the pinned elements that it has."""
+        held = [(tensor_of(operand), self.pinned[operand]) for operand in op.operands if operand in self.pinned]
+        if isinstance(op, cudnn.BijectiveViewOp):
+            return op.result_index(held[0][1]) if held else None
+        if isinstance(op, cudnn.RowOp) and (op.inputs[0].shape, op.axes) == (self.shape, self.axes) and self.axes:
+            candidates = [self.point]
+        elif isinstance(op, cudnn.PointwiseOp | cudnn.BroadcastOp):
+            candidates = [index for tensor, index in held if tensor.shape == op.output.shape]
+            candidates += [self.point] if op.output.shape == self.shape else []
+        else:
+            return None
+        agreeing = (c for c in candidates if all(project(c, tensor.shape) == index for tensor, index in held))
+        return next((project(candidate, op.output.shape) for candidate in agreeing), None) if held else None
+
+
+def is_anchor(op: Operation) -> bool:
+    """Whether the op needs a dispatch whose points are its own."""
+    return isinstance(op, cudnn.TensorOp | cudnn.AtenOp) and not isinstance(op, ELEMENTWISE)
+
+
+def anchor_of(ops: Iterable[Operation]) -> Operation | None:
+    return next(filter(is_anchor, ops), None)
+
+
+def domain_of(ops: list[Operation], results: list[SSAValue]) -> Domain:
+    """The domain of a dispatch that the partitioner made, with every result pinned."""
+    anchor = anchor_of(ops)
+    domain = Domain.around(anchor) if isinstance(anchor, cudnn.TensorOp) else Domain(tensor_of(results[0]).shape)
+    if anchor is None or isinstance(anchor, cudnn.RowOp):
+        pending = [anchor.operands[0]] if anchor else list(results)
+        while pending:
+            value = pending.pop()
+            if value not in domain.pinned and tensor_of(value).shape == domain.shape:
+                domain.pinned[value] = domain.point
+                pending += value.owner.operands if isinstance(value.owner, cudnn.PointwiseOp) else ()
+    for op in ops:
+        if op.results and op.results[0] not in domain.pinned and (position := domain.position(op)) is not None:
+            domain.pinned[op.results[0]] = position
+    return domain

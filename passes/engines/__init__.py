@@ -1,0 +1,54 @@
+"""The engines, and the choice among them."""
+
+from dataclasses import dataclass
+
+from xdsl.ir import Operation
+
+from ...dialects import cudnn
+from ...dialects.errors import InvalidError
+from ...dialects.target import Target
+from .backend import BackendEngine
+from .base import Engine, Offer, Refusal
+from .gemm import GemmEngine
+from .neutral import AtenEngine, LoopEngine, MatmulEngine
+
+ENGINES: dict[str, Engine] = {
+    engine.name: engine for engine in (GemmEngine(), BackendEngine(), MatmulEngine(), LoopEngine(), AtenEngine())
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    engine: Engine
+    refusals: tuple[str, ...]
+    """Why each other engine that knows this kind of op did not get it."""
+
+
+@dataclass(frozen=True)
+class Gate:
+    target: Target
+    prefer: str = ""
+    """An engine that gets whatever it accepts, whatever that costs."""
+    without: str = ""
+
+    def __post_init__(self) -> None:
+        if self.prefer and self.prefer not in ENGINES:
+            raise InvalidError(f"there is no engine {self.prefer!r} to prefer; choose one of {', '.join(ENGINES)}")
+
+    def answers(self, op: Operation) -> dict[str, Offer | Refusal]:
+        able = (e for e in ENGINES.values() if e.name != self.without and isinstance(op, e.capabilities.ops))
+        return {engine.name: engine.offer(op, self.target) for engine in able}
+
+    def choose(self, op: Operation) -> Verdict:
+        answers = self.answers(op)
+        costs = {name: answer.seconds for name, answer in answers.items() if isinstance(answer, Offer)}
+        best = self.prefer if self.prefer in costs else min(costs, key=costs.__getitem__)
+        refusals = [f"cudnnc: {op.reason}"] if isinstance(op, cudnn.AtenOp) and op.reason else []
+        refusals += op.refusals if isinstance(op, cudnn.SoftmaxOp) else ()
+        for name, answer in answers.items():
+            if isinstance(answer, Refusal):
+                refusals += [f"{name}: {reason}" for reason in answer.reasons]
+            elif name not in (best, "aten"):
+                slower = f"estimated at {answer.seconds * 1e6:.1f} us, against {costs[best] * 1e6:.1f} us"
+                refusals.append(f"{name}: {f'{best} is preferred' if best == self.prefer else slower}")
+        return Verdict(ENGINES[best], tuple(refusals))

@@ -1,0 +1,57 @@
+"""The engines that serve every target: the loop template, the plain matmul, and PyTorch."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from xdsl.ir import Operation
+
+from ...dialects import cudnn
+from ...dialects.target import Target
+from .base import LAUNCH_SECONDS, PLAIN_FLOPS, Capabilities, Engine, Offer, roofline_seconds
+from .layout_rules import Exactly, LayoutRule
+
+ELEMENTWISE = (cudnn.ViewOp, cudnn.PointwiseOp, cudnn.ConstantOp, cudnn.IotaOp, cudnn.ConcatenateOp, cudnn.PadOp, cudnn.GatherOp)
+"""The ops that a scalar body can compute at any index."""
+
+MOST_POOL_TAPS = 32
+
+
+class LoopEngine(Engine):
+    name = "loop"
+    capabilities = Capabilities(ops=(*ELEMENTWISE, cudnn.RowOp, cudnn.ScatterOp, cudnn.PoolOp))
+
+    def objections(self, anchor: Operation, target: Target) -> Iterator[str]:
+        if isinstance(anchor, cudnn.PoolOp) and math.prod(anchor.window) > MOST_POOL_TAPS:
+            yield f"unrolls windows of up to {MOST_POOL_TAPS} elements, and this one has {math.prod(anchor.window)}"
+
+    def configure(self, anchor: Operation, target: Target, fused: Sequence[Operation]) -> Offer:
+        return Offer(roofline_seconds(anchor, target, PLAIN_FLOPS))
+
+    def operand_rule(self, anchor: Operation, op: Operation, position: int) -> LayoutRule | None:
+        return LayoutRule() if isinstance(op, cudnn.ScatterOp) and position == 0 else None
+
+
+class MatmulEngine(Engine):
+    name = "matmul"
+    capabilities = Capabilities(ops=(cudnn.ProductOp,))
+
+    def configure(self, anchor: Operation, target: Target, fused: Sequence[Operation]) -> Offer:
+        return Offer(2 * LAUNCH_SECONDS + roofline_seconds(anchor, target, PLAIN_FLOPS))
+
+    def operand_rule(self, anchor: Operation, op: Operation, position: int) -> LayoutRule | None:
+        """Each element of a factor is read many times, so nothing is computed on the way."""
+        return LayoutRule() if op is anchor and position < 2 else None
+
+
+class AtenEngine(Engine):
+    name = "aten"
+    public_name = "aten"
+    capabilities = Capabilities(ops=(cudnn.AtenOp, cudnn.TensorOp))
+    evaluates_bodies = False
+
+    def configure(self, anchor: Operation, target: Target, fused: Sequence[Operation]) -> Offer:
+        return Offer(math.inf)
+
+    def operand_rule(self, anchor: Operation, op: Operation, position: int) -> LayoutRule | None:
+        strides = op.layouts[position] if isinstance(op, cudnn.AtenOp) and op.layouts else None
+        return LayoutRule() if strides is None else Exactly(strides)

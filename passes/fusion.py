@@ -1,0 +1,201 @@
+"""Decides which ops run together.
+
+Ops are visited in order. An anchor (a product, a reduction, ...) opens a group. A pointwise op joins the newest group
+that it depends on, if it can. All other ops stay free: each group that reads one computes it again, unless that costs
+more than storing it, in which case it gets a group of its own.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+
+from ..dialects import cudnn
+from ..dialects.sizes import hint
+from ..dialects.tensor import is_known, tensor_of
+from .domain import Domain, is_anchor
+from .engines import Gate, Verdict
+from .engines.base import work_of
+from .rewriting import views_above
+
+MOST_FUSED_OPS = 64
+CHEAP_WORK = 12
+"""Up to this many instructions an element, computing a value again beats a trip through memory."""
+_WORK_OF_A_LAUNCH = 30_000_000
+
+
+@dataclass(eq=False)
+class Group:
+    anchor: Operation
+    verdict: Verdict
+    domain: Domain | None
+    rank: float
+    """A group reads only from groups of lower rank, so joining one never closes a cycle."""
+    ops: dict[Operation, None] = field(default_factory=dict[Operation, None])
+    reads: dict[SSAValue, None] = field(default_factory=dict[SSAValue, None])
+    """Values in memory, or views of them."""
+
+
+class Fusion:
+    def __init__(self, block: Block, gate: Gate) -> None:
+        self.gate = gate
+        self.groups: list[Group] = []
+        """Those that an anchor opened, in order."""
+        self.home: dict[SSAValue, Group] = {}
+        self.stored: set[SSAValue] = set()
+        self._leaving = {views_above(value)[0] for op in block.ops for value in _leaving_operands(op)}
+        self._feeds_rows = _feeders_of_rows(block)
+        for op in block.ops:
+            if isinstance(op, cudnn.TensorOp | cudnn.AtenOp) and not self._join(op):
+                if is_anchor(op):
+                    self._open(op)
+                elif len(self._free_tree(op.result)[0]) >= MOST_FUSED_OPS:
+                    self._store(op.result)
+        leaving = [views_above(value)[0] for op in block.ops for value in _leaving_operands(op)]
+        order = {op: position for position, op in enumerate(block.ops)}
+        # Later values go first, so that the earlier ones which they are made from can share their kernels.
+        for value in sorted(leaving, key=lambda value: -order[value.owner] if isinstance(value.owner, Operation) else 0):
+            self._store(value)
+
+    def _open(self, anchor: Operation) -> None:
+        domain = Domain.around(anchor) if isinstance(anchor, cudnn.TensorOp) else None
+        group = Group(anchor, self.gate.choose(anchor), domain, len(self.groups))
+        self.groups.append(group)
+        self._add(group, anchor, pin_sources=isinstance(anchor, cudnn.RowOp))
+
+    def _store(self, value: SSAValue) -> None:
+        """Make sure that the memory behind this value is written."""
+        root, _ = views_above(value)
+        if root not in self.home and isinstance(op := root.owner, cudnn.TensorOp):
+            rank = max((self.home[source].rank for source in self._free_tree(root)[1] if source in self.home), default=-1)
+            group = Group(op, self.gate.choose(op), Domain.around(op), math.floor(rank) + 0.5)
+            self._add(group, op, pin_sources=isinstance(op, cudnn.PointwiseOp))
+        self.stored.add(root)
+
+    def _join(self, op: Operation) -> bool:
+        homes = [(self.home[operand], operand) for operand in op.operands if operand in self.home]
+        if not homes or not isinstance(op, cudnn.TensorOp):
+            return False
+        group, chained = max(homes, key=lambda home: home[0].rank)
+        if group.domain is None or not is_anchor(group.anchor) or len(group.ops) >= MOST_FUSED_OPS:
+            return False
+        if not isinstance(group.anchor, cudnn.RowOp) and op.result in self._feeds_rows:
+            return False  # the row kernel reads these operands anyway, and stores less
+        position = group.domain.position(op)
+        if position is None or not group.verdict.engine.fuses(group.anchor, op, chained):
+            return False
+        others = [operand for operand in op.operands if operand not in group.domain.pinned]
+        sources = (source for other in others for source in self._free_tree(other)[1])
+        if any(source in self.home and self.home[source].rank >= group.rank for source in sources):
+            return False
+        group.domain.pinned[op.result] = position
+        self._add(group, op, pin_sources=False)
+        return True
+
+    def _add(self, group: Group, op: Operation, pin_sources: bool) -> None:
+        engine = group.verdict.engine
+        group.ops[op] = None
+        self.home.update(dict.fromkeys(op.results, group))
+        pinned = self._pin_sources(group, op) if pin_sources and engine.evaluates_bodies else []
+        for member in [op, *pinned]:
+            for position, operand in enumerate(member.operands):
+                if operand.owner in group.ops:
+                    continue
+                by_value = engine.name == "cudnn" and member is not group.anchor and _is_number(operand)
+                if by_value or engine.operand_rule(group.anchor, member, position) is None:
+                    self._compute(group, operand)
+                else:
+                    self._read(group, operand)
+        # Only now, so that nothing which the group reads can come to depend on the group.
+        for value in (source.results[0] for source in reversed(pinned)):
+            if value not in self.home and (value in self._leaving or not self._is_cheap(value)):
+                self.home[value] = group
+
+    def _pin_sources(self, group: Group, op: Operation) -> list[Operation]:
+        """Take in the pointwise ops that lead to this one element by element."""
+        assert group.domain is not None
+        pending = list(op.operands[:1] if isinstance(op, cudnn.RowOp) else op.operands)
+        taken: list[Operation] = []
+        while pending:
+            value = pending.pop()
+            source = value.owner
+            fits = isinstance(source, cudnn.PointwiseOp) and source.output.shape == group.domain.shape
+            if fits and isinstance(source, Operation) and value not in self.home and source not in group.ops:
+                group.ops[source] = None
+                group.domain.pinned[value] = group.domain.point
+                taken.append(source)
+                pending += source.operands
+        return taken
+
+    def _compute(self, group: Group, value: SSAValue) -> None:
+        op = value.owner
+        if op in group.ops:
+            return
+        if not isinstance(op, Operation) or not self._recomputes(group, value):
+            self._read(group, value)
+            return
+        group.ops[op] = None
+        for operand in op.operands:
+            self._compute(group, operand)
+
+    def _read(self, group: Group, value: SSAValue) -> None:
+        self._store(value)
+        group.reads[value] = None
+
+    def _recomputes(self, group: Group, value: SSAValue) -> bool:
+        if isinstance(value.owner, cudnn.ViewOp | cudnn.ConstantOp | cudnn.IotaOp):
+            return True
+        if value in self.home or value in self._leaving:
+            return False
+        assert group.domain is not None
+        work = sum(map(work_of, self._free_tree(value)[0]))
+        repeats = math.prod(map(hint, group.domain.shape)) - hint(tensor_of(value).numel)
+        if work > CHEAP_WORK and work * repeats > _WORK_OF_A_LAUNCH and not isinstance(group.anchor, cudnn.ProductOp):
+            return False
+        return _reader_count(value) == 1 or self._is_cheap(value)
+
+    def _is_cheap(self, value: SSAValue) -> bool:
+        ops, sources = self._free_tree(value)
+        read = sum(tensor_of(source).typical_bytes for source in sources)
+        return sum(map(work_of, ops)) <= CHEAP_WORK and read <= tensor_of(value).typical_bytes
+
+    def _free_tree(self, value: SSAValue) -> tuple[set[Operation], set[SSAValue]]:
+        """The free ops that make a value, and the arguments and grouped values that those start from."""
+        ops: set[Operation] = set()
+        sources: set[SSAValue] = set()
+        pending = [value]
+        while pending:
+            current = pending.pop()
+            if current in self.home or isinstance(current, BlockArgument):
+                sources.add(current)
+            elif isinstance(op := current.owner, Operation) and op not in ops:
+                ops.add(op)
+                pending += op.operands
+        return ops, sources
+
+
+def _is_number(value: SSAValue) -> bool:
+    op = value.owner
+    return isinstance(op, cudnn.ConstantOp) and isinstance(op.value, float) and op.output.numel == 1
+
+
+def _leaving_operands(op: Operation) -> Iterator[SSAValue]:
+    if isinstance(op, cudnn.OutputOp | cudnn.WriteOp) and is_known(op.operands[-1]):
+        yield op.operands[-1]
+
+
+def _reader_count(value: SSAValue) -> int:
+    readers = {use.operation for use in value.uses}
+    return sum(_reader_count(op.result) if isinstance(op, cudnn.ViewOp) else 1 for op in readers)
+
+
+def _feeders_of_rows(block: Block) -> set[SSAValue]:
+    """The pointwise results that a reduction reads, directly or through other pointwise ops."""
+    feeders: set[SSAValue] = set()
+    for op in reversed(block.ops):
+        if isinstance(op, cudnn.RowOp):
+            feeders.add(op.operands[0])
+        elif isinstance(op, cudnn.PointwiseOp) and op.result in feeders:
+            feeders.update(v for v in op.operands if tensor_of(v).shape == op.output.shape)
+    return feeders

@@ -1,0 +1,64 @@
+"""The little that the runtime asks of the CUDA driver itself."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from .errors import MissingDependencyError, RunError
+
+
+@cache
+def api() -> Any:
+    from cuda.bindings import driver  # pyright: ignore[reportAttributeAccessIssue]
+
+    try:
+        (status,) = driver.cuInit(0)
+    except (RuntimeError, OSError):
+        fix = "install NVIDIA's driver, version 525 or later, or run on CPU tensors with the reference executor"
+        raise MissingDependencyError(f"no GPU: the CUDA driver, libcuda.so.1, was not found; {fix}") from None
+    if status:
+        raise MissingDependencyError(f"no GPU: the CUDA driver answers {status.name}; check nvidia-smi and CUDA_VISIBLE_DEVICES")
+    return driver
+
+
+def call(function: str, *arguments: Any) -> Any:
+    status, *results = getattr(api(), function)(*arguments)
+    if status:
+        raise RunError(f"{function} failed with {status.name}")
+    return results[0] if results else None
+
+
+def version() -> str:
+    number = call("cuDriverGetVersion")
+    return f"{number // 1000}.{number % 1000 // 10}"
+
+
+@dataclass(frozen=True)
+class Gpu:
+    index: int
+    name: str
+    arch: str
+    sm_count: int
+
+
+@cache
+def gpu(index: int) -> Gpu:
+    device = call("cuDeviceGet", index)
+    names = ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
+    kinds = (getattr(api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}") for name in names)
+    major, minor, sm_count = (call("cuDeviceGetAttribute", kind, device) for kind in kinds)
+    return Gpu(index, call("cuDeviceGetName", 128, device).split(b"\0")[0].decode(), f"sm{major}{minor}", sm_count)
+
+
+@cache
+def _primary_context(index: int) -> Any:
+    return call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", index))
+
+
+def bind_context(index: int) -> None:
+    """A thread that has made no CUDA call yet has no context, and cuDNN needs one."""
+    call("cuCtxSetCurrent", _primary_context(index))
+
+
+def is_capturing(stream: int) -> bool:
+    return bool(call("cuStreamIsCapturing", stream))
