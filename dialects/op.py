@@ -210,7 +210,10 @@ class Op(Operation):
                 given.append(label)
             elif given:
                 parser.raise_error("named operands come last")
-            return parser.parse_operand()
+            operand = parser.parse_unresolved_operand()
+            if operand.index >= len(defined := parser.ssa_values.get(operand.operand_name, ())):
+                parser.raise_error(f"%{operand.operand_name} is not defined before this use", operand.span)
+            return defined[operand.index]
 
         operands = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parse_operand)
         entries = parse_entries(parser)

@@ -15,6 +15,7 @@ from ..dialects.dispatch import CalleeOp, CallOp, DispatchOp, blocks_within
 from ..dialects.legality import Level
 from ..dialects.sizes import Sizes
 from ..dialects.target import Target, target_of
+from ..dialects.tensor import tensor_of
 from ..passes.rewriting import erase, returned
 from .aten_programs import AtenProgram
 from .backend_graphs import lower_backend
@@ -53,7 +54,8 @@ def lower_dispatches(module: ModuleOp, is_built: Callable[[kernel.KernelOp], boo
     target = target_of(module)
     symbols: dict[str, str] = {}
     for dispatch in [op for block in blocks_within(function.block) for op in block.ops if isinstance(op, DispatchOp)]:
-        callee, operands, sizes = _lower(dispatch, dispatch.engine, target)
+        is_empty = all(tensor_of(result).numel == 0 for result in dispatch.results)
+        callee, operands, sizes = _lower(dispatch, "aten" if is_empty else dispatch.engine, target)
         if isinstance(callee, kernel.KernelOp) and not is_built(callee):
             callee, operands, sizes = _lower(dispatch, "aten", target)
         content = anonymous_text(callee)

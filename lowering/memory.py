@@ -73,7 +73,8 @@ def _plan_block(source: Block, block: Block, places: dict[SSAValue, SSAValue], s
                     base = outputs[result] if result in outputs else places[op.operands[0]]
                     same = base.type == result.type
                     places[result] = base if same else _add(block, plan.ViewOp.make([base], [result.type]), op).result
-            _add(block, _launch(op, places) if isinstance(op, CallOp) else _step(op, places), op)
+            if not op.results or any(tensor_of(result).numel != 0 for result in op.results):
+                _add(block, _launch(op, places) if isinstance(op, CallOp) else _step(op, places), op)
     return total
 
 

@@ -27,7 +27,7 @@ MODES: dict[str, Mode] = {
     **_modes("neg abs relu", Mode(1, ("float", "int"))),
     **_modes("div pow atan2", Mode(2, ("float",))),
     **_modes("add sub mul maximum minimum", Mode(2, ("float", "int"))),
-    **_modes("floor_divide remainder", Mode(2, ("int",))),
+    **_modes("floor_divide remainder fmod", Mode(2, ("int",))),
     **_modes("bitwise_and bitwise_or bitwise_xor", Mode(2, ("int", "bool"))),
     **_modes("bitwise_not", Mode(1, ("int", "bool"))),
     **_modes("eq ne lt le gt ge", Mode(2, ("float", "int"), compares=True)),

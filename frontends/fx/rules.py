@@ -58,7 +58,8 @@ class Site:
 
     b: GraphBuilder
     node: fx.Node
-    describe: Callable[[torch.Tensor], Tensor]
+    describe: Callable[[torch.Tensor, bool], Tensor]
+    """An example's shape and dtype, and its strides if asked."""
 
     @property
     def out(self) -> Tensor:
@@ -68,7 +69,7 @@ class Site:
     @property
     def outs(self) -> list[Tensor]:
         example = self.node.meta["val"]
-        return [self.describe(each) for each in (example if isinstance(example, list | tuple) else [example])]
+        return [self.describe(each, False) for each in (example if isinstance(example, list | tuple) else [example])]
 
     def example(self, position: int) -> Any:
         argument = self.node.args[position]

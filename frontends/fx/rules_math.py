@@ -27,7 +27,7 @@ def _arithmetic(mode: str, s: Site, *operands: Operand) -> SSAValue:
 
 for _mode in "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt sin cos tan tanh erf sigmoid silu floor ceil trunc neg abs relu".split():
     rule(f"{_mode}.default")(partial(_arithmetic, _mode))
-for _mode in "mul atan2 maximum minimum floor_divide remainder bitwise_and bitwise_or bitwise_xor bitwise_not".split():
+for _mode in "mul atan2 maximum minimum floor_divide remainder fmod bitwise_and bitwise_or bitwise_xor bitwise_not".split():
     rule(_mode)(partial(_arithmetic, _mode))
 rule("round.default")(partial(_arithmetic, "round"))
 rule("reciprocal")(lambda s, x: _arithmetic("div", s, 1, x))

@@ -111,11 +111,25 @@ def _last_axes(x: SSAValue, count: int) -> tuple[int, ...]:
 
 @rule("native_layer_norm")
 def _layer_norm(s: Site, x: SSAValue, shape: Sequence[Size], gain: SSAValue | None, bias: SSAValue | None, epsilon: float) -> list[SSAValue]:
-    b, axes, rank = s.b, _last_axes(x, len(shape)), s.out.rank
+    return _normalise(s, x, len(shape), gain, bias, epsilon)
+
+
+def _normalise(s: Site, x: SSAValue, count: int, gain: SSAValue | None, bias: SSAValue | None, epsilon: float) -> list[SSAValue]:
+    """The result over the last `count` axes, and the statistics that a backward needs."""
+    b, axes, rank = s.b, _last_axes(x, count), tensor_of(x).rank
     y = b.op(cudnn.LayerNormOp, x, scale=gain and b.with_rank(gain, rank), bias=bias and b.with_rank(bias, rank), axes=axes, epsilon=epsilon)
     mean, variance = moments(s, x, axes)
     inverse = b.pointwise("rsqrt", b.pointwise("add", variance, epsilon))
     return [y, b.cast(mean, s.outs[1].dtype), b.cast(inverse, s.outs[2].dtype)]
+
+
+@rule("native_group_norm")
+def _group_norm(s: Site, x: SSAValue, gain: SSAValue | None, bias: SSAValue | None, n: Size, c: Size, _: Size, groups: Size, epsilon: float) -> list[SSAValue]:
+    b, rest = s.b, s.out.shape[2:]
+    grouped = b.reshape(x, (n, groups, c // groups, *rest))
+    gain, bias = (vector and b.reshape(vector, (1, groups, c // groups, *[1] * len(rest))) for vector in (gain, bias))
+    normalised = _normalise(s, grouped, len(rest) + 1, gain, bias, epsilon)
+    return [b.reshape(value, out.shape) for value, out in zip(normalised, s.outs, strict=True)]
 
 
 @rule("cudnnc::rms_norm")

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from xdsl.ir import SSAValue
 
 from ...dialects import cudnn, dtypes, sizes
 from ...dialects.dtypes import accumulator
 from ...dialects.sizes import Expr, Size
-from ...dialects.tensor import tensor_of
+from ...dialects.tensor import axis_order, packed_strides, same_layout, tensor_of
 from .rules import Site, axis_of, need, rule
 
 
@@ -154,6 +155,23 @@ def _flip(s: Site, x: SSAValue, dims: Sequence[int]) -> SSAValue:
     for axis in (axis_of(x, dim) for dim in dims if positions):
         positions[axis] = s.b.pointwise("sub", s.out.shape[axis] - 1, positions[axis])
     return s.b.op(cudnn.GatherOp, x, *positions) if positions else x
+
+
+@rule("as_strided.default")
+def _as_strided(s: Site, x: SSAValue, shape: Sequence[Size], strides: Sequence[Size], offset: Size | None = None) -> SSAValue:
+    """It reads memory, so the source must be all of that memory."""
+    example = s.example(0)
+    source = s.describe(example, True)
+    order = axis_order(source.layout)
+    whole = statically_known_true(example.untyped_storage().nbytes() == example.numel() * example.element_size())
+    need(whole and same_layout(source.shape, source.layout, packed_strides(source.shape, order)), "its source has gaps")
+    memory, own = s.b.reshape(s.b.permute(x, order), [source.numel]), axis_order(tuple(strides))
+    if not offset and s.out.numel == source.numel and same_layout(s.out.shape, tuple(strides), packed_strides(s.out.shape, own)):
+        return s.b.permute(s.b.reshape(memory, [shape[axis] for axis in own]), [own.index(axis) for axis in range(len(own))])
+    position = s.b.constant(offset or 0, dtypes.I64)
+    for axis, (size, stride) in enumerate(zip(shape, strides, strict=True)):
+        position = s.b.pointwise("add", position, s.b.pointwise("mul", s.b.iota(size, axis, len(shape)), stride))
+    return s.b.op(cudnn.GatherOp, memory, position)
 
 
 def _advanced(s: Site, x: SSAValue, indices: Sequence[SSAValue | None]) -> tuple[list[SSAValue], tuple[Size, ...]]:

@@ -16,7 +16,7 @@ from .scalars import Scalars
 
 @dataclass(frozen=True)
 class Guards:
-    """What must hold for an element to be needed. Where it does not, loads read element 0 and checks pass."""
+    """What must hold for an element to be needed. Where it does not, loads read the first elements and checks pass."""
 
     non_negative: Sizes = ()
 
@@ -76,8 +76,9 @@ class Body(Scalars):
         offset = self.resolve(sizes.dot(index, tensor.layout))
         address, access = self._emit(offset), self._access(offset, tensor)
         if offset != 0 and (needed := self.holds(guards)):
-            address = self.select(needed, address, 0)
             access = "lanes" if needed in self.varying else access
+            lane = self.op("andi", self._atoms[self._indices[-1]], self.lanes - 1) if access == "vector" else 0
+            address = self.select(needed, address, lane)
         value = self.add(scalar.LoadOp.make([address], [scalar.stored_type(tensor.dtype)], buffer=buffer, access=access))
         if access == "uniform":
             self.varying.discard(value)

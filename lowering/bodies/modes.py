@@ -17,7 +17,7 @@ _DIRECT: dict[str, tuple[str, str]] = {
     **{name: (name, "") for name in ("sin", "cos", "tan", "tanh", "erf", "floor", "ceil", "trunc")},
     **{"add": ("addf", "addi"), "sub": ("subf", "subi"), "mul": ("mulf", "muli"), "div": ("divf", "")},
     **{"maximum": ("maximumf", "maxsi"), "minimum": ("minimumf", "minsi"), "pow": ("powf", ""), "round": ("roundeven", "")},
-    **{"bitwise_and": ("", "andi"), "bitwise_or": ("", "ori"), "bitwise_xor": ("", "xori")},
+    **{"bitwise_and": ("", "andi"), "bitwise_or": ("", "ori"), "bitwise_xor": ("", "xori"), "fmod": ("", "remsi")},
 }
 
 # Minimax fits of log2(Phi(-t)) from the first power of t up. GELU's error is under 3e-6 for bf16 and 2e-7 for f16.
@@ -83,7 +83,7 @@ def _gelu(s: Scalars, x: SSAValue) -> SSAValue:
 
 def _fast_gelu(s: Scalars, x: SSAValue, result: DType) -> SSAValue:
     """`relu(x) - |x| * Phi(-|x|)`: one exponential and no division, and no cancellation in the negative tail."""
-    t = s.op("minnumf", s.op("absf", x), _TAIL_VANISHES)
+    t = s.op("minimumf", s.op("absf", x), _TAIL_VANISHES)
     *lower, highest = (-1.0, *_LOG2_NORMAL_TAIL[result])
     exponent = s.constant(highest, x.type)
     for coefficient in reversed(lower):

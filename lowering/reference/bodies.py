@@ -18,7 +18,8 @@ _RENAMED: dict[str, Callable[..., torch.Tensor]] = {
     **{"divf": torch.div, "negf": torch.neg, "absf": torch.abs, "powf": torch.pow, "roundeven": torch.round},
     **{"maximumf": torch.maximum, "minimumf": torch.minimum, "maxsi": torch.maximum, "minsi": torch.minimum},
     **{"andi": torch.bitwise_and, "ori": torch.bitwise_or, "xori": torch.bitwise_xor},
-    **{"minnumf": torch.fmin, "select": torch.where, "fma": lambda a, b, c: torch.addcmul(c, a, b)},
+    **{"select": torch.where, "fma": lambda a, b, c: torch.addcmul(c, a, b)},
+    "remsi": lambda a, b: torch.fmod(a, b.masked_fill(b == 0, 1)),
     **dict.fromkeys(("divsi", "divui"), lambda a, b: torch.div(a, b.masked_fill(b == 0, 1), rounding_mode="trunc")),
 }
 _CONVERSIONS = ("extf", "truncf", "extsi", "trunci", "sitofp", "uitofp", "fptosi")
@@ -42,6 +43,7 @@ class BodyRunner:
 
     def run(self, block: Block, extents: Sequence[int], *extra: torch.Tensor) -> list[torch.Tensor]:
         """Returns what the body yields, at every point."""
+        assert all(extents), "an empty launch is an error on the GPU"
         assert extents[-1] % self.lanes == 0, "the lanes must divide the last extent"
         values: dict[SSAValue, torch.Tensor] = dict(zip(block.args, [*grid(*extents), *extra], strict=True))
         last_use = {operand: op for op in block.ops for operand in op.operands}

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, reduce
 
-import cutlass
-from cutlass import Int64, testing
+from cutlass import Int64
 from cutlass._mlir import ir
+from cutlass._mlir.dialects import cf
 from xdsl.dialects import arith, builtin
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
@@ -124,7 +124,7 @@ class Evaluator:
             return self._load(op, point, operands[0])
         if isinstance(op, scalar.CheckOp):
             holds = reduce(lambda a, b: emit("arith.andi", a.type, a, b), unpack(operands[0]))
-            testing.assert_(cutlass.Boolean(holds), op.message)
+            cf.assert_(holds, op.message)
             return operands[1]
         lanes = max(map(lanes_of, operands))
         operands = [splat(operand, lanes) for operand in operands]

@@ -197,5 +197,5 @@ class Template:
                 stream=stream,
             )
 
-        kernel.set_name_prefix(name)
+        kernel.set_name_prefix(name, remove_cutlass_symbol=True, keep_mangled_name=False)
         return launch

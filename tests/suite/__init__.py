@@ -1,0 +1,6 @@
+"""The numerical suite: cases that every engine runs, and the contract that judges them."""
+
+from . import attention, elementwise, products, rows, windows
+from .cases import CASES
+
+__all__ = ["CASES", "attention", "elementwise", "products", "rows", "windows"]
