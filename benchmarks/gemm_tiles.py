@@ -59,7 +59,10 @@ def main():
         for knobs, function in [("eager", EPILOGUES[options.epilogue]), *zip(variants, compiled, strict=True)]:
             torch.testing.assert_close(function(*inputs), expected, atol=0.05, rtol=0.02)
             us = gpu_us(captured(lambda: function(*inputs)), options.milliseconds)  # noqa: B023
-            print(json.dumps({"shape": shape, "epilogue": options.epilogue, "knobs": knobs, "us": round(us, 2)}), flush=True)
+            print(
+                json.dumps({"shape": shape, "epilogue": options.epilogue, "knobs": knobs, "us": round(us, 2)}),
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -54,7 +54,9 @@ def measure(name, peers, milliseconds):
 
 
 def show(rows):
-    table = Table("workload", "cudnnc", "peers", "speed-up", "goal", "launches", "wall", title=f"GPU us on {rows[0]['card']}")
+    table = Table(
+        "workload", "cudnnc", "peers", "speed-up", "goal", "launches", "wall", title=f"GPU us on {rows[0]['card']}"
+    )
     for row in rows:
         peers, goal = dict(row["gpu_us"]), WORKLOADS[row["name"]].goal
         ours = peers.pop("cudnnc")

@@ -67,7 +67,7 @@ class MatmulOp(DescriptorOp):
 
 class PointwiseOp(DescriptorOp):
     name = "backend.pointwise"
-    mode = Param(one_of([*POINTWISE_MODES.values(), "GEN_INDEX", "CMP_GE", "BINARY_SELECT"]))
+    mode = Param(one_of([*POINTWISE_MODES.values(), "LOG", "GEN_INDEX", "CMP_GE", "BINARY_SELECT"]))
     math_prec = Param(_DATA_TYPE)
     nan_propagation = Param(one_of(["PROPAGATE_NAN"]).optional(), None)
     axis = Param(NATURAL.optional(), None)
@@ -138,6 +138,8 @@ class ResampleOperationOp(OperationOp):
     name = "backend.operation_resample_fwd"
     ports = ("desc", "xdesc", "ydesc")
     refers_to: ClassVar = {"desc": ResampleOp}
+    alpha = Param(NUMBER)
+    beta = Param(NUMBER)
 
 
 class GraphOp(CalleeOp):
@@ -159,7 +161,9 @@ class GraphOp(CalleeOp):
         tensors = [op for op in self.block.ops if isinstance(op, TensorOp)]
         self.require(len({tensor.unique_id for tensor in tensors}) == len(tensors), "unique ids must be unique")
         real = sorted(tensor.unique_id for tensor in tensors if not tensor.is_virtual and tensor.value is None)
-        self.require(real == list(range(self.buffers)), f"the tensors in memory must be numbered 0 to {self.buffers - 1}")
+        self.require(
+            real == list(range(self.buffers)), f"the tensors in memory must be numbered 0 to {self.buffers - 1}"
+        )
         self.require(all(len(erratum) == 3 for erratum in self.errata), "an erratum is two versions and a source")
         self.require(any(isinstance(op, OperationOp) for op in self.block.ops), "has no operation")
 

@@ -32,7 +32,9 @@ class GraphBuilder:
             self.place.parent.insert_op_before(op, self.place)
         return op
 
-    def op(self, kind: type[cudnn.TensorOp], *operands: SSAValue, into: DType | None = None, **arguments: Any) -> SSAValue:
+    def op(
+        self, kind: type[cudnn.TensorOp], *operands: SSAValue, into: DType | None = None, **arguments: Any
+    ) -> SSAValue:
         """`into` declares the result's dtype."""
         draft = kind.make(operands, [TensorType(Declared(None, None))], **arguments)
         draft.location = self.location
@@ -40,7 +42,9 @@ class GraphBuilder:
             draft.check_form()
             inferred = draft.inferred()
             result = TensorType(Tensor(inferred.shape, into or inferred.dtype))
-            return self.insert(kind.create(operands=draft.operands, result_types=[result], properties=draft.properties)).result
+            return self.insert(
+                kind.create(operands=draft.operands, result_types=[result], properties=draft.properties)
+            ).result
         finally:
             draft.drop_all_references()
 
@@ -62,7 +66,9 @@ class GraphBuilder:
 
     def broadcast(self, value: SSAValue, shape: Sequence[Size]) -> SSAValue:
         value = self.with_rank(value, len(shape))
-        return value if tensor_of(value).shape == tuple(shape) else self.op(cudnn.BroadcastOp, value, shape=tuple(shape))
+        return (
+            value if tensor_of(value).shape == tuple(shape) else self.op(cudnn.BroadcastOp, value, shape=tuple(shape))
+        )
 
     def slice(self, value: SSAValue, axis: int, start: Size, length: Size, step: int = 1) -> SSAValue:
         shape = tensor_of(value).shape
@@ -85,13 +91,17 @@ class GraphBuilder:
     def cast(self, value: SSAValue, dtype: DType) -> SSAValue:
         return value if tensor_of(value).dtype == dtype else self.op(cudnn.PointwiseOp, value, mode="cast", into=dtype)
 
-    def pointwise(self, mode: str, *operands: Operand, compute: DType | None = None, into: DType | None = None) -> SSAValue:
+    def pointwise(
+        self, mode: str, *operands: Operand, compute: DType | None = None, into: DType | None = None
+    ) -> SSAValue:
         """Ranks are aligned as in NumPy. Numbers keep the precision in which the op computes."""
         tensors = [tensor_of(operand) for operand in operands if isinstance(operand, SSAValue)]
         rank = max((tensor.rank for tensor in tensors), default=0)
         compute = compute or (tensors[-1].dtype if tensors else I64)
         values = [
-            self.with_rank(operand, rank) if isinstance(operand, SSAValue) else self.constant(operand, accumulator(compute), (1,) * rank)
+            self.with_rank(operand, rank)
+            if isinstance(operand, SSAValue)
+            else self.constant(operand, accumulator(compute), (1,) * rank)
             for operand in operands
         ]
         return self.op(cudnn.PointwiseOp, *values, mode=mode, compute=compute, into=into)

@@ -40,8 +40,12 @@ class IsolatedOp(Op):
             for outer, inner in ((self.operands, region.block.args), (self.results, end.operands)):
                 self.require(all(map(is_known, (*outer, *inner))), "takes and returns tensors of known shape and dtype")
                 sides = [[(t.shape, t.dtype) for t in map(tensor_of, values)] for values in (outer, inner)]
-                self.require(sides[0] == sides[1], "a region's arguments and returns must match the operands and results")
-        self.require(not self.in_place or bool(self.operands and self.results), "'in_place' needs an operand and a result")
+                self.require(
+                    sides[0] == sides[1], "a region's arguments and returns must match the operands and results"
+                )
+        self.require(
+            not self.in_place or bool(self.operands and self.results), "'in_place' needs an operand and a result"
+        )
 
 
 class DispatchOp(IsolatedOp):

@@ -134,7 +134,9 @@ class GemmOp(KernelOp):
         self.require(fits, "a consumer holds 64 or 128 rows of up to 256 columns, in multiples of 32, in 208 registers")
         self.require(self.cluster_m * self.cluster_n <= 2 and self.lanes <= 2, "clusters and lanes go up to 2")
         used = gemm_shared_bytes(self.tile_m, self.tile_n, self.stages, self.slabs)
-        self.require(self.stages >= 2 and used <= SM90_SHARED_BYTES, f"needs 2 stages or more, and {used} bytes must fit")
+        self.require(
+            self.stages >= 2 and used <= SM90_SHARED_BYTES, f"needs 2 stages or more, and {used} bytes must fit"
+        )
         self.check_body(self.block, 3, [builtin.f32], [self.buffers[buffer] for buffer in self.tiled])
 
 

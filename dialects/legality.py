@@ -51,7 +51,9 @@ def verify_callee(callee: dispatch.CalleeOp) -> None:
     _verify_op(callee, set())
 
 
-def require(module: ModuleOp, level: Level, user: str, *, shapes: bool = True, layouts: bool = False) -> cudnn.FunctionOp:
+def require(
+    module: ModuleOp, level: Level, user: str, *, shapes: bool = True, layouts: bool = False
+) -> cudnn.FunctionOp:
     """The module's function, if it is ready for the pass called `user`."""
     function = cudnn.function_of(module)
     if isinstance(function, plan.ProgramOp) != (level is Level.PLAN):
@@ -130,9 +132,13 @@ def _verify_calls(module: ModuleOp, function: cudnn.FunctionOp) -> None:
             op.require(callee is not None, f"@{op.symbol} is not defined")
             assert callee is not None
             buffers = len(op.operands) + len(op.results)
-            op.require(buffers == callee.buffer_count, f"@{op.symbol} takes {callee.buffer_count} buffers, not {buffers}")
+            op.require(
+                buffers == callee.buffer_count, f"@{op.symbol} takes {callee.buffer_count} buffers, not {buffers}"
+            )
             if isinstance(callee, kernel.KernelOp):
-                op.require(len(op.sizes) == callee.sizes, f"@{op.symbol} takes {callee.sizes} sizes, not {len(op.sizes)}")
+                op.require(
+                    len(op.sizes) == callee.sizes, f"@{op.symbol} takes {callee.sizes} sizes, not {len(op.sizes)}"
+                )
 
 
 def callees_of(module: ModuleOp) -> dict[str, dispatch.CalleeOp]:

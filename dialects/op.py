@@ -1,6 +1,6 @@
 """The base of every op of ours: typed parameters, named operands, and one syntax for all levels.
 
-    %y = dialect.op @symbol(%a, %b, port = %c) {parameter = value} : type region(%argument: type) { ... }
+%y = dialect.op @symbol(%a, %b, port = %c) {parameter = value} : type region(%argument: type) { ... }
 """
 
 from __future__ import annotations
@@ -165,7 +165,9 @@ class Op(Operation):
         for name, param in declared.items():
             self.require(bool(param.default) or name in self.properties, f"needs the parameter '{name}'")
         for name in self.given_ports:
-            self.require(name in self.optional_ports and self.given_ports.count(name) == 1, f"cannot take '{name}' here")
+            self.require(
+                name in self.optional_ports and self.given_ports.count(name) == 1, f"cannot take '{name}' here"
+            )
         named = len(self.ports) + len(self.given_ports)
         if len(self.operands) < named or (len(self.operands) > named and not self.variadic):
             raise InvalidError(f"takes the operands ({', '.join(self.ports)}), but has {len(self.operands)}", self)

@@ -44,7 +44,9 @@ class TemporaryOp(BufferOp):
         owner = self.parent_op()
         room = owner.arena if isinstance(owner, ProgramOp) else owner.scratch if isinstance(owner, AlternativeOp) else 0
         self.require((self.space == "arena") == isinstance(owner, ProgramOp), "only an alternative has scratch memory")
-        self.require(not at_least(self.offset + tensor_of(self.result).span_bytes, room + 1), f"ends past the {self.space}")
+        self.require(
+            not at_least(self.offset + tensor_of(self.result).span_bytes, room + 1), f"ends past the {self.space}"
+        )
 
 
 class ViewOp(BufferOp):
@@ -57,7 +59,9 @@ class ViewOp(BufferOp):
     def check(self) -> None:
         super().check()
         base = self.operands[0]
-        self.require(is_known(base) and isinstance(base.owner, BufferOp) != isinstance(base, BlockArgument), "views a buffer")
+        self.require(
+            is_known(base) and isinstance(base.owner, BufferOp) != isinstance(base, BlockArgument), "views a buffer"
+        )
 
 
 class LaunchOp(Op):
@@ -103,7 +107,9 @@ class StepOp(Op):
 
     def check(self) -> None:
         ops = list(self.block.ops)
-        self.require(bool(ops) and all(isinstance(op, AlternativeOp) for op in ops), "holds one plan.alternative or more")
+        self.require(
+            bool(ops) and all(isinstance(op, AlternativeOp) for op in ops), "holds one plan.alternative or more"
+        )
 
 
 class AtenOp(CalleeOp):

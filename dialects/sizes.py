@@ -70,7 +70,9 @@ class Expr:
 
     @cached_property
     def _text(self) -> str:
-        products = ["*".join(map(str, atoms if factor == 1 and atoms else (factor, *atoms))) for atoms, factor in self.terms]
+        products = [
+            "*".join(map(str, atoms if factor == 1 and atoms else (factor, *atoms))) for atoms, factor in self.terms
+        ]
         return " + ".join(products).replace("+ -", "- ")
 
     def __repr__(self) -> str:
@@ -203,7 +205,9 @@ def hint(size: Size) -> int:
 
 def divisor(size: Size) -> int:
     """The largest number that is known to divide the size; 0 for the size 0, which every number divides."""
-    return math.gcd(*(factor * math.prod(a.divisor for a in atoms if isinstance(a, Symbol)) for atoms, factor in terms(size)))
+    return math.gcd(
+        *(factor * math.prod(a.divisor for a in atoms if isinstance(a, Symbol)) for atoms, factor in terms(size))
+    )
 
 
 def bounds(size: Size) -> tuple[int, int]:
@@ -278,7 +282,9 @@ def _floor_divide(numerator: Size, denominator: Size) -> Size:
     if len(terms(denominator)) > 1:
         quotient, rest = 0, numerator
     common = math.gcd(*(factor for _, factor in (*terms(rest), *terms(denominator))))
-    rest, denominator = (from_terms((atoms, factor // common) for atoms, factor in terms(x)) for x in (rest, denominator))
+    rest, denominator = (
+        from_terms((atoms, factor // common) for atoms, factor in terms(x)) for x in (rest, denominator)
+    )
     match terms(rest):
         case [((FloorDiv() as inner,), 1)]:
             return quotient + inner.left // (inner.right * denominator)

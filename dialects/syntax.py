@@ -110,7 +110,9 @@ def _parse_factor(parser: AttrParser) -> Value:
             parser.raise_error("floordiv takes a positive divisor")
         return operands[0] // operands[1] if word == "floordiv" else sizes.maximum(*operands)
     if (symbol := DECLARED_SYMBOLS.get({}).get(word)) is None:
-        parser.raise_error(f"'{word}' is no dtype and no declared symbol; declare one as in `cudnn.graph @main<{word}>`")
+        parser.raise_error(
+            f"'{word}' is no dtype and no declared symbol; declare one as in `cudnn.graph @main<{word}>`"
+        )
     return sizes.of(symbol)
 
 

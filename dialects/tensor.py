@@ -49,7 +49,10 @@ class Tensor(Declared):
     def typical_bytes(self) -> int:
         """Bytes of distinct elements, at the symbols' typical values."""
         strides = self.strides or (1,) * self.rank
-        return hint(product(size for size, stride in zip(self.shape, strides, strict=True) if stride != 0)) * self.dtype.bytes
+        return (
+            hint(product(size for size, stride in zip(self.shape, strides, strict=True) if stride != 0))
+            * self.dtype.bytes
+        )
 
     @property
     def layout(self) -> Sizes:

@@ -80,7 +80,11 @@ def _pointwise(p: AtenProgram, op: cudnn.PointwiseOp, *operands: Ref) -> Ref:
         return values[0]
     if op.mode == "gelu_tanh":
         return p.call("gelu", *values, approximate="tanh")
-    overloads = {"where": "self", "pow": "Tensor_Tensor", **dict.fromkeys(("maximum", "minimum", "atan2", "floor_divide"), "default")}
+    overloads = {
+        "where": "self",
+        "pow": "Tensor_Tensor",
+        **dict.fromkeys(("maximum", "minimum", "atan2", "floor_divide"), "default"),
+    }
     return p.call(f"{op.mode}.{overloads.get(op.mode, 'Tensor' if len(values) == 2 else 'default')}", *values)
 
 
@@ -150,7 +154,9 @@ def _pool(p: AtenProgram, op: cudnn.PoolOp, image: Ref) -> Ref:
     def reduce_windows(x: Ref, mode: str) -> Ref:
         x = p.call("constant_pad_nd", x, _paddings(op.pad_low, op.pad_high), -math.inf if mode == "max" else 0)
         for axis, (window, stride, dilation) in enumerate(zip(op.window, op.stride, op.dilation, strict=True), 2):
-            taps = p.call("slice.Tensor", p.call("unfold", x, axis, dilation * (window - 1) + 1, stride), -1, 0, None, dilation)
+            taps = p.call(
+                "slice.Tensor", p.call("unfold", x, axis, dilation * (window - 1) + 1, stride), -1, 0, None, dilation
+            )
             x = p.call("squeeze.dim", _reduce(p, mode, taps, [-1]), -1)
         return x
 

@@ -53,7 +53,9 @@ class _Graph:
             strides[axis] = step if shape[axis] == 1 else strides[axis]
             step = strides[axis] * shape[axis]
         described = {"data_type": DATA_TYPES[tensor.dtype], "dimensions": shape, "strides": tuple(strides)}
-        return _Edge(self.add(backend.TensorOp, unique_id=0, byte_alignment=tensor.align, **described, **attributes), shape)
+        return _Edge(
+            self.add(backend.TensorOp, unique_id=0, byte_alignment=tensor.align, **described, **attributes), shape
+        )
 
     def virtual(self, shape: Sizes, dtype: DType = F32) -> _Edge:
         return self._tensor(Tensor(shape, dtype), self.order, is_virtual=True)
@@ -86,7 +88,9 @@ class _Graph:
         self.add(backend.MatmulOperationOp, settings, left.descriptor, right.descriptor, out.descriptor)
         return out
 
-    def pointwise(self, mode: str, *operands: _Edge, out: _Edge | None = None, math_prec: str = "FLOAT", axis: int | None = None) -> _Edge:
+    def pointwise(
+        self, mode: str, *operands: _Edge, out: _Edge | None = None, math_prec: str = "FLOAT", axis: int | None = None
+    ) -> _Edge:
         out = out or self.virtual(operands[0].shape)
         nan = "PROPAGATE_NAN" if mode == "RELU_FWD" else None
         settings = self.add(backend.PointwiseOp, mode=mode, math_prec=math_prec, axis=axis, nan_propagation=nan)
@@ -154,7 +158,15 @@ def _product(graph: _Graph, op: cudnn.ProductOp) -> None:
             dilations=op.dilation,
             filter_strides=op.stride,
         )
-        graph.add(backend.ConvolutionOperationOp, settings, left.descriptor, right.descriptor, out.descriptor, alpha=1.0, beta=0.0)
+        graph.add(
+            backend.ConvolutionOperationOp,
+            settings,
+            left.descriptor,
+            right.descriptor,
+            out.descriptor,
+            alpha=1.0,
+            beta=0.0,
+        )
     else:
         graph.matmul(left, right, out)
     if bias:
@@ -174,7 +186,14 @@ def _pool(graph: _Graph, op: cudnn.PoolOp) -> None:
         post_paddings=op.pad_high,
         strides=op.stride,
     )
-    graph.add(backend.ResampleOperationOp, settings, graph.read(op.operands[0]).descriptor, graph.write(op.result).descriptor)
+    graph.add(
+        backend.ResampleOperationOp,
+        settings,
+        graph.read(op.operands[0]).descriptor,
+        graph.write(op.result).descriptor,
+        alpha=1.0,
+        beta=0.0,
+    )
 
 
 def _attention(graph: _Graph, op: cudnn.SdpaOp) -> None:
@@ -186,10 +205,14 @@ def _attention(graph: _Graph, op: cudnn.SdpaOp) -> None:
     if bias := op.port("bias"):
         scores = graph.pointwise("ADD", scores, graph.read(bias))
     if op.right == 0:
-        row, column = (graph.pointwise("GEN_INDEX", scores, out=graph.virtual(scores.shape, I32), axis=axis) for axis in (2, 3))
+        row, column = (
+            graph.pointwise("GEN_INDEX", scores, out=graph.virtual(scores.shape, I32), axis=axis) for axis in (2, 3)
+        )
         visible = graph.pointwise("CMP_GE", row, column, out=graph.virtual(scores.shape, BOOL), math_prec="BOOLEAN")
         scores = graph.pointwise("BINARY_SELECT", scores, graph.number(-math.inf), visible)
-    weights = graph.pointwise("EXP", graph.pointwise("SUB", scores, graph.reduce_rows("MAX", scores)))
+    largest = graph.reduce_rows("MAX", scores)
+    weights = graph.pointwise("EXP", graph.pointwise("SUB", scores, largest))
     total = graph.reduce_rows("ADD", weights)
+    graph.pointwise("ADD", largest, graph.pointwise("LOG", total))  # the statistics belong to it even when unused
     weights = graph.pointwise("DIV", weights, total, out=graph.virtual(scores.shape, op.output.dtype))
     graph.matmul(weights, graph.read(v), graph.write(op.result))

@@ -1,7 +1,7 @@
 """The kernel cache: a folder of files named by content, which can be copied between machines and shared by processes.
 
-    kernels/KEY.kernel    a built kernel
-    wanted/KEY.mlir       a kernel that was needed where it could not be built
+kernels/KEY.kernel    a built kernel
+wanted/KEY.mlir       a kernel that was needed where it could not be built
 """
 
 import ast
@@ -37,7 +37,9 @@ def default_folder() -> Path:
 def _sources(module: str) -> frozenset[Path]:
     """A template's file, and the files of all templates that it imports."""
     path = _TEMPLATE_FOLDER / f"{module}.py"
-    imports = [node for node in ast.parse(path.read_bytes()).body if isinstance(node, ast.ImportFrom) and node.level == 1]
+    imports = [
+        node for node in ast.parse(path.read_bytes()).body if isinstance(node, ast.ImportFrom) and node.level == 1
+    ]
     names = {node.module or alias.name for node in imports for alias in node.names}
     return frozenset({path}).union(*map(_sources, names))
 
@@ -75,10 +77,14 @@ class KernelCache:
         label = "".join(c if c.isascii() and c.isalnum() else "_" for c in op.symbol.rpartition("_")[0])
         binary = toolchain.build(op, target, f"cudnnc_{label[:48]}_{key[:8]}")
         try:
-            container.write(self._made("kernels") / f"{key}.kernel", "kernel", binary.manifest(), {"library": binary.library})
+            container.write(
+                self._made("kernels") / f"{key}.kernel", "kernel", binary.manifest(), {"library": binary.library}
+            )
             (self.folder / "wanted" / f"{key}.mlir").unlink(missing_ok=True)
         except OSError as error:
-            warnings.warn(f"a kernel was built but not kept; set CUDNNC_CACHE_DIR to a folder with room: {error}", stacklevel=2)
+            warnings.warn(
+                f"a kernel was built but not kept; set CUDNNC_CACHE_DIR to a folder with room: {error}", stacklevel=2
+            )
         return binary
 
     def record(self, op: kernel.KernelOp, target: Target) -> None:

@@ -79,5 +79,8 @@ def _lower(dispatch: DispatchOp, engine: str, target: Target) -> Lowered:
     else:
         lowered = _TEMPLATES[engine](dispatch)
     digest = hashlib.sha256(anonymous_text(lowered.callee).encode()).hexdigest()
-    lowered.callee.symbol, lowered.callee.location = f"{dispatch.label.replace('.', '_')}_{digest[:8]}", dispatch.location
+    lowered.callee.symbol, lowered.callee.location = (
+        f"{dispatch.label.replace('.', '_')}_{digest[:8]}",
+        dispatch.location,
+    )
     return lowered

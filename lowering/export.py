@@ -63,7 +63,12 @@ class _Exporter:
         if isinstance(value.type, SizeType):
             return {"size": value.type.data}
         tensor = tensor_of(value)
-        return {"dtype": tensor.dtype.torch_name, "shape": tensor.shape, "strides": tensor.layout, "align": tensor.align}
+        return {
+            "dtype": tensor.dtype.torch_name,
+            "shape": tensor.shape,
+            "strides": tensor.layout,
+            "align": tensor.align,
+        }
 
     def buffer(self, value: SSAValue) -> Json:
         base, offset = self.place(value)
@@ -80,7 +85,10 @@ class _Exporter:
 
     def steps(self, block: Block) -> list[list[Json]]:
         def alternative(op: plan.AlternativeOp) -> Json:
-            return {"scratch": op.scratch, "launches": [self.launch(o) for o in op.block.ops if isinstance(o, plan.LaunchOp)]}
+            return {
+                "scratch": op.scratch,
+                "launches": [self.launch(o) for o in op.block.ops if isinstance(o, plan.LaunchOp)],
+            }
 
         steps: list[list[Json]] = []
         for op in block.ops:
@@ -97,7 +105,12 @@ def _callee(callee: CalleeOp, key: str | None) -> Json:
     if isinstance(callee, plan.AtenOp):
         return {"kind": "aten", "program": callee.program}
     assert isinstance(callee, backend.GraphOp)
-    return {"kind": "backend", "exact_f32": callee.exact_f32, "errata": callee.errata, "descriptors": descriptors_of(callee)}
+    return {
+        "kind": "backend",
+        "exact_f32": callee.exact_f32,
+        "errata": callee.errata,
+        "descriptors": descriptors_of(callee),
+    }
 
 
 def descriptors_of(graph: backend.GraphOp) -> list[Json]:
@@ -108,7 +121,9 @@ def descriptors_of(graph: backend.GraphOp) -> list[Json]:
         {
             "type": op.name.removeprefix("backend.").upper(),
             "attributes": {name.upper(): value for name, value in op.params.items()},
-            "links": {name.upper(): numbers[v] for name, v in zip((*op.ports, *op.given_ports), op.operands, strict=True)},
+            "links": {
+                name.upper(): numbers[v] for name, v in zip((*op.ports, *op.given_ports), op.operands, strict=True)
+            },
         }
         for op in ops
     ]

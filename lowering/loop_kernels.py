@@ -57,7 +57,9 @@ def lower_loop(dispatch: DispatchOp) -> Lowered:
     first_result = len(dispatch.operands)
     if isinstance(anchor, cudnn.ScatterOp):
         update = elements.at(anchor.operands[1], domain.point)
-        body.store(first_result, elements.checked_index(anchor, domain.point), update, "atomic_add" if anchor.add else "set")
+        body.store(
+            first_result, elements.checked_index(anchor, domain.point), update, "atomic_add" if anchor.add else "set"
+        )
     else:
         for buffer, value in enumerate(results, first_result):
             body.store(buffer, domain.pinned[value], elements.at(value, domain.pinned[value]))
@@ -97,7 +99,9 @@ def _power_of_two_above(count: int) -> int:
 
 def _row_schedule(rows: Size, columns: Size, lanes: int, across: bool) -> Schedule:
     if across:
-        return Schedule(1, row_threads=1 if hint(columns) < 32 else 8 if hint(columns) < 1024 else 32, unroll=4, across=True)
+        return Schedule(
+            1, row_threads=1 if hint(columns) < 32 else 8 if hint(columns) < 1024 else 32, unroll=4, across=True
+        )
     vectors = -(-bounds(columns)[1] // lanes)
     if vectors * lanes > _MOST_ROW_THREADS * _RESIDENT_ELEMENTS or vectors > _MOST_ROW_THREADS * 8:
         row_threads = 32 if hint(columns) <= 1024 else _MOST_ROW_THREADS

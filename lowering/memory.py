@@ -33,7 +33,9 @@ class PlanMemoryPass(ModulePass):
             places[output.result] = _add(block, plan.OutputOp.make((), [output.result.type]), output).result
         arena = _plan_block(graph.block, block, places, "arena")
         block.add_op(cudnn.ReturnOp.make([places[value] for value in returned(graph.block)]))
-        program = plan.ProgramOp.make((), (), [block], symbol=graph.symbol, symbol_table=graph.symbol_table, arena=arena)
+        program = plan.ProgramOp.make(
+            (), (), [block], symbol=graph.symbol, symbol_table=graph.symbol_table, arena=arena
+        )
         program.location = graph.location
         op.body.block.insert_op_before(program, graph)
         erase(graph)

@@ -75,7 +75,9 @@ def partition(module: ModuleOp, options: Options) -> Report:
         dispatch.knobs = tuple((dict(dispatch.knobs) | dict(options.knobs.get(dispatch.engine, {}))).items())
     if options.strict and (fallbacks := [op for op in dispatches if op.engine == "aten"]):
         lines = [f"\n  {describe_location(op.location)}: {op.label}: {'; '.join(op.refusals)}" for op in fallbacks]
-        raise UnsupportedError(f"strict is on, and these would run through ATen; turn it off to allow that:{''.join(lines)}")
+        raise UnsupportedError(
+            f"strict is on, and these would run through ATen; turn it off to allow that:{''.join(lines)}"
+        )
     return report_of(module)
 
 
@@ -103,7 +105,8 @@ class CompilePass(ModulePass):
 
 
 PASSES: dict[str, type[ModulePass]] = {
-    kind.name: kind for kind in (*map(type, passes_to_dispatches(Options())), LowerDispatchesPass, PlanMemoryPass, CompilePass)
+    kind.name: kind
+    for kind in (*map(type, passes_to_dispatches(Options())), LowerDispatchesPass, PlanMemoryPass, CompilePass)
 }
 
 

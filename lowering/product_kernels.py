@@ -92,7 +92,9 @@ class _Product:
             addend = body.retype(elements.at(bias, point), total.type)
             total = body.op("addf" if sum_dtype.kind == "float" else "addi", total, addend)
         elements.known[anchor.result, point, ALWAYS] = body.convert(total, anchor.output.dtype)
-        places = [(buffer, self.domain.pinned[value], value) for buffer, value in enumerate(self.results, self.first_result)]
+        places = [
+            (buffer, self.domain.pinned[value], value) for buffer, value in enumerate(self.results, self.first_result)
+        ]
         return body, [(buffer, index, elements.at(value, index)) for buffer, index, value in places]
 
     def signature(self) -> dict[str, Any]:
@@ -106,7 +108,9 @@ def lower_matmul(dispatch: DispatchOp) -> Lowered:
     dtype = accumulator(own.anchor.inputs[0].dtype)
     dtype = I32 if dtype.bytes < 4 else dtype
     blocks, k_major = [], []
-    for operand, locate, outer in zip(own.anchor.operands, (own.contraction.left, own.contraction.right), (m, n), strict=False):
+    for operand, locate, outer in zip(
+        own.anchor.operands, (own.contraction.left, own.contraction.right), (m, n), strict=False
+    ):
         body = Body(own.arguments, (batch, outer, k))
         element = own.elements(body).padded(operand, locate(*body.indices), body.constant(0, working_type(dtype)))
         blocks.append(body.finish(element))
@@ -148,14 +152,20 @@ def lower_gemm(dispatch: DispatchOp) -> Lowered:
     yielded = [body.to_stored(value, arguments.buffers[buffer].dtype) for buffer, _, value in stores if buffer in tiled]
     for store in (store for store in stores if store[0] not in tiled):
         body.store(*store)
-    op = kernel.GemmOp.make((), (), [body.finish(*yielded)], family="sm90", lanes=lanes, tiled=tuple(tiled), **knobs, **own.signature())
+    op = kernel.GemmOp.make(
+        (), (), [body.finish(*yielded)], family="sm90", lanes=lanes, tiled=tuple(tiled), **knobs, **own.signature()
+    )
     return Lowered(op, own.operands, tuple(arguments.sizes))
 
 
 def _outer_strides(tensor: Tensor, fast: int) -> tuple[Size, Size]:
     """The row stride and the batch stride. TMA wants a valid stride even for a single row."""
     slow = 2 * tensor.rank - 3 - fast
-    row = round_up(tensor.shape[fast], VECTOR_BYTES // tensor.dtype.bytes) if tensor.shape[slow] == 1 else tensor.layout[slow]
+    row = (
+        round_up(tensor.shape[fast], VECTOR_BYTES // tensor.dtype.bytes)
+        if tensor.shape[slow] == 1
+        else tensor.layout[slow]
+    )
     return row, tensor.layout[0] if tensor.rank == 3 and tensor.shape[0] != 1 else 0
 
 

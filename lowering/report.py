@@ -57,6 +57,8 @@ def report_of(module: ModuleOp) -> Report:
     def describe(op: DispatchOp) -> Dispatch:
         engine, results = ENGINES[op.engine].public_name, [str(tensor_of(result)) for result in op.results]
         template = op.engine if engine == "cutedsl" else None
-        return Dispatch(engine, op.label, list(op.refusals), template, dict(op.knobs), results, describe_location(op.location))
+        return Dispatch(
+            engine, op.label, list(op.refusals), template, dict(op.knobs), results, describe_location(op.location)
+        )
 
     return Report(target_of(module).arch, [describe(op) for op in first_choices(module)])

@@ -33,7 +33,9 @@ def dsl_version() -> str:
     try:
         version = metadata.version(DSL)
     except metadata.PackageNotFoundError:
-        raise ToolchainError(f"CuTeDSL is not installed, and building kernels needs version 4.9: {_INSTALL_DSL}") from None
+        raise ToolchainError(
+            f"CuTeDSL is not installed, and building kernels needs version 4.9: {_INSTALL_DSL}"
+        ) from None
     if tuple(version.split(".")[:2]) != tuple(map(str, DSL_SERIES)):
         raise ToolchainError(f"CuTeDSL {version} is installed, and building kernels needs version 4.9: {_INSTALL_DSL}")
     return version
@@ -42,7 +44,9 @@ def dsl_version() -> str:
 def linker() -> str:
     wanted = os.environ.get("CC", "cc")
     if (path := shutil.which(wanted)) is None:
-        raise ToolchainError(f"the linker {wanted!r} was not found; install gcc or clang, of any version, or set CC to one")
+        raise ToolchainError(
+            f"the linker {wanted!r} was not found; install gcc or clang, of any version, or set CC to one"
+        )
     return path
 
 
@@ -60,9 +64,18 @@ def build(op: kernel.KernelOp, target: Target, name: str) -> KernelBinary:
         except Exception as error:
             raise ToolchainError(f"CuTeDSL {version} could not build this kernel: {error}", op) from error
         cuda = tracer.cuda_major()
-        support = metadata.distribution(DSL).locate_file(f"nvidia_cutlass_dsl/cu{cuda}/lib/libcuda_dialect_runtime_static.a")
-        linked = subprocess.run([link, "-shared", "-s", "-o", library, objects, str(support)], capture_output=True, text=True)
+        support = metadata.distribution(DSL).locate_file(
+            f"nvidia_cutlass_dsl/cu{cuda}/lib/libcuda_dialect_runtime_static.a"
+        )
+        linked = subprocess.run(
+            [link, "-shared", "-s", "-o", library, objects, str(support)], capture_output=True, text=True
+        )
         if linked.returncode:
             raise ToolchainError(f"the linker {link} failed: {linked.stderr.strip()}", op)
-        tools = {"cutedsl": version, "cuda": str(cuda), "tvm_ffi": metadata.version("apache-tvm-ffi"), "machine": platform.machine()}
+        tools = {
+            "cutedsl": version,
+            "cuda": str(cuda),
+            "tvm_ffi": metadata.version("apache-tvm-ffi"),
+            "machine": platform.machine(),
+        }
         return KernelBinary(name, target.arch, tools, library.read_bytes())

@@ -55,7 +55,9 @@ class Fusion:
         leaving = [views_above(value)[0] for op in block.ops for value in _leaving_operands(op)]
         order = {op: position for position, op in enumerate(block.ops)}
         # Later values go first, so that the earlier ones which they are made from can share their kernels.
-        for value in sorted(leaving, key=lambda value: -order[value.owner] if isinstance(value.owner, Operation) else 0):
+        for value in sorted(
+            leaving, key=lambda value: -order[value.owner] if isinstance(value.owner, Operation) else 0
+        ):
             self._store(value)
 
     def _open(self, anchor: Operation) -> None:
@@ -68,7 +70,9 @@ class Fusion:
         """Make sure that the memory behind this value is written."""
         root, _ = views_above(value)
         if root not in self.home and isinstance(op := root.owner, cudnn.TensorOp):
-            rank = max((self.home[source].rank for source in self._free_tree(root)[1] if source in self.home), default=-1)
+            rank = max(
+                (self.home[source].rank for source in self._free_tree(root)[1] if source in self.home), default=-1
+            )
             group = Group(op, self.gate.choose(op), Domain.around(op), math.floor(rank) + 0.5)
             self._add(group, op, pin_sources=isinstance(op, cudnn.PointwiseOp))
         self.stored.add(root)

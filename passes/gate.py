@@ -38,7 +38,9 @@ def legalize(block: Block, gate: Gate) -> None:
         verdict, builder = gate.choose(op), GraphBuilder(op)
         on_cudnn = verdict.engine.name == "cudnn"
         if isinstance(op, cudnn.SdpaOp):
-            legal = _attention_with_bias(builder, op) if on_cudnn else decompose_attention(builder, op, verdict.refusals)
+            legal = (
+                _attention_with_bias(builder, op) if on_cudnn else decompose_attention(builder, op, verdict.refusals)
+            )
         else:
             legal = _bias_apart(builder, op) if on_cudnn else None
         if legal is not None:

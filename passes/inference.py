@@ -91,7 +91,9 @@ class InferShapesPass(ModulePass):
             inferred = inner.inferred() if isinstance(inner, cudnn.TensorOp) else tensor_of(inner.operands[0])
             assert isinstance(inner.result.type, TensorType)
             declared = inner.result.type.data
-            retype(inner.result, Tensor(inferred.shape, declared.dtype or inferred.dtype, declared.strides, declared.align))
+            retype(
+                inner.result, Tensor(inferred.shape, declared.dtype or inferred.dtype, declared.strides, declared.align)
+            )
 
 
 @dataclass(frozen=True)
@@ -129,7 +131,9 @@ def _output_type(output: cudnn.OutputOp, strides: Sizes) -> Tensor:
     if tensor.strides is None:
         order = None if may_overlap(tensor.shape, strides) else axis_order(strides)
         return tensor.with_strides(packed_strides(tensor.shape, order))
-    output.require(not may_overlap(tensor.shape, tensor.strides), f"strides {list(tensor.strides)} make {tensor} overlap")
+    output.require(
+        not may_overlap(tensor.shape, tensor.strides), f"strides {list(tensor.strides)} make {tensor} overlap"
+    )
     return tensor
 
 

@@ -215,7 +215,9 @@ def _changes(argument: SSAValue, value: SSAValue) -> bool:
     return isinstance(op, DispatchOp) and op.in_place and value is op.result and op.operands[0] is argument
 
 
-def _copy(value: SSAValue, strides: Sizes, before: Operation, align: int = VECTOR_BYTES, onto: SSAValue | None = None) -> SSAValue:
+def _copy(
+    value: SSAValue, strides: Sizes, before: Operation, align: int = VECTOR_BYTES, onto: SSAValue | None = None
+) -> SSAValue:
     """Views that no strides can express go inside the copy."""
     root, views = views_above(value)
     inside = [view for view in views if view.output.strides is None]

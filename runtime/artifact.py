@@ -28,7 +28,9 @@ def save(path: str | os.PathLike[str], program: Program, weights: Mapping[int, "
         files[f"weights/{position}"] = flat.as_strided([flat.numel()], [1]).view(torch.uint8).numpy().data
         stored[str(position)] = {"shape": list(weight.shape), "strides": list(weight.stride())}
     kernels = {key: kernel.manifest() for key, kernel in program.kernels.items()}
-    container.write(Path(path), "artifact", {"plan": program.plan, "kernels": kernels, "weights": stored, "results": results}, files)
+    container.write(
+        Path(path), "artifact", {"plan": program.plan, "kernels": kernels, "weights": stored, "results": results}, files
+    )
 
 
 def assemble(structure: Any, values: Iterator[Any]) -> Any:
@@ -51,16 +53,19 @@ class Artifact:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         manifest, self._files = container.read(Path(path), "artifact")
-        kernels = {key: KernelBinary(**entry, library=self._files[f"kernels/{key}"]) for key, entry in manifest["kernels"].items()}
+        kernels = {
+            key: KernelBinary(**entry, library=self._files[f"kernels/{key}"])
+            for key, entry in manifest["kernels"].items()
+        }
         self.program = Program(manifest["plan"], kernels)
         self._stored: dict[int, Json] = {int(position): entry for position, entry in manifest["weights"].items()}
         self._results = manifest["results"]
         self._weights: dict[torch.device, dict[int, torch.Tensor]] = {}
 
     @property
-    def inputs(self) -> list[Json]:
-        """The arguments that a call passes, as the plan describes them."""
-        return [argument for position, argument in enumerate(self.program.plan["arguments"]) if position not in self._stored]
+    def weight_positions(self) -> set[int]:
+        """Which of the plan's arguments the file holds."""
+        return set(self._stored)
 
     @cached_property
     def _executable(self) -> "Executable":
@@ -68,7 +73,10 @@ class Artifact:
 
         from .executable import Executable
 
-        return Executable(self.program, device=torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else None)
+        return Executable(
+            self.program,
+            device=torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else None,
+        )
 
     def __call__(self, *inputs: Any) -> Any:
         import torch
@@ -88,8 +96,13 @@ class Artifact:
         if device not in self._weights:
             loaded: dict[int, torch.Tensor] = {}
             for position, entry in self._stored.items():
-                dtype, data = getattr(torch, self.program.plan["arguments"][position]["dtype"]), self._files[f"weights/{position}"]
-                loaded[position] = weight = torch.empty_strided(entry["shape"], entry["strides"], dtype=dtype, device=device)
+                dtype, data = (
+                    getattr(torch, self.program.plan["arguments"][position]["dtype"]),
+                    self._files[f"weights/{position}"],
+                )
+                loaded[position] = weight = torch.empty_strided(
+                    entry["shape"], entry["strides"], dtype=dtype, device=device
+                )
                 if data:
                     once = tuple(slice(0, 1) if stride == 0 else slice(None) for stride in entry["strides"])
                     weight[once].copy_(torch.frombuffer(bytearray(data), dtype=dtype).view(entry["shape"])[once])

@@ -18,9 +18,13 @@ class AtenProgram:
     def __init__(self, text: str) -> None:
         program = json.loads(text)
         self.returns: list[int] = program["returns"]
-        self._calls = [(_operator(call["target"]), call["args"], call["kwargs"], call["picks"]) for call in program["calls"]]
+        self._calls = [
+            (_operator(call["target"]), call["args"], call["kwargs"], call["picks"]) for call in program["calls"]
+        ]
 
-    def evaluate(self, inputs: Sequence["torch.Tensor"], sizes: Sequence[int], device: "torch.device") -> list["torch.Tensor"]:
+    def evaluate(
+        self, inputs: Sequence["torch.Tensor"], sizes: Sequence[int], device: "torch.device"
+    ) -> list["torch.Tensor"]:
         import torch
 
         values = list(inputs)
@@ -63,4 +67,6 @@ def _operator(target: str) -> Any:
     try:
         return getattr(getattr(getattr(torch.ops, namespace), name), overload)
     except AttributeError:
-        raise RunError(f"PyTorch {torch.__version__} has no operator {target}; import the library that defines it") from None
+        raise RunError(
+            f"PyTorch {torch.__version__} has no operator {target}; import the library that defines it"
+        ) from None

@@ -38,7 +38,9 @@ def _open() -> ctypes.CDLL:
     if root := os.environ.get("CUDNN_PATH"):
         places = [Path(root, folder, _SONAME) for folder in ("lib", "lib64", ".")]
     else:
-        wheels = (wheel for name in ("nvidia-cudnn-cu13", "nvidia-cudnn-cu12") for wheel in metadata.distributions(name=name))
+        wheels = (
+            wheel for name in ("nvidia-cudnn-cu13", "nvidia-cudnn-cu12") for wheel in metadata.distributions(name=name)
+        )
         places = [Path(str(wheel.locate_file(f"nvidia/cudnn/lib/{_SONAME}"))) for wheel in wheels]
     if (path := next(filter(Path.exists, places), None)) is None:
         where = f"under CUDNN_PATH={root}" if root else "in the process or in a wheel"
@@ -53,7 +55,9 @@ def _open() -> ctypes.CDLL:
 def library() -> ctypes.CDLL:
     loaded = _open()
     if (found := _version_of(loaded)) < OLDEST:
-        raise MissingDependencyError(f"cuDNN {'.'.join(map(str, found))} is loaded, and 9.11 or later is needed; {_FIX}")
+        raise MissingDependencyError(
+            f"cuDNN {'.'.join(map(str, found))} is loaded, and 9.11 or later is needed; {_FIX}"
+        )
     for name, arguments in _SIGNATURES.items():
         getattr(loaded, name).argtypes = arguments
     return loaded
@@ -77,7 +81,9 @@ def load_companions() -> None:
         try:
             load_nvidia_dynamic_lib(name)
         except DynamicLibNotFoundError:
-            raise MissingDependencyError(f"cuDNN {'.'.join(map(str, version()))} needs lib{name}, which was not found; {_FIX}") from None
+            raise MissingDependencyError(
+                f"cuDNN {'.'.join(map(str, version()))} needs lib{name}, which was not found; {_FIX}"
+            ) from None
 
 
 def check(status: int, doing: str) -> None:
@@ -93,7 +99,9 @@ class Descriptor:
     def __init__(self, kind: str, **attributes: Any) -> None:
         self.kind, self.pointer, self._held = kind, _POINTER(), list(attributes.values())
         self._destroy = library().cudnnBackendDestroyDescriptor
-        check(library().cudnnBackendCreateDescriptor(DESCRIPTORS[kind], ctypes.byref(self.pointer)), f"creating a {kind}")
+        check(
+            library().cudnnBackendCreateDescriptor(DESCRIPTORS[kind], ctypes.byref(self.pointer)), f"creating a {kind}"
+        )
         for name, value in attributes.items():
             self._set(name, value if isinstance(value, list | tuple) else [value])
 
@@ -108,7 +116,10 @@ class Descriptor:
     def _set(self, name: str, values: Sequence[Any]) -> None:
         number, kind = ATTRIBUTES[self.kind][name]
         array = _array(kind, values)
-        check(library().cudnnBackendSetAttribute(self.pointer, number, TYPES[kind][0], len(values), array), f"setting {name}")
+        check(
+            library().cudnnBackendSetAttribute(self.pointer, number, TYPES[kind][0], len(values), array),
+            f"setting {name}",
+        )
 
     def count(self, name: str) -> int:
         return self._get(name, 0, None)
@@ -126,7 +137,9 @@ class Descriptor:
 
     def _get(self, name: str, most: int, array: Any) -> int:
         (number, kind), found = ATTRIBUTES[self.kind][name], _INT64()
-        status = library().cudnnBackendGetAttribute(self.pointer, number, TYPES[kind][0], most, ctypes.byref(found), array)
+        status = library().cudnnBackendGetAttribute(
+            self.pointer, number, TYPES[kind][0], most, ctypes.byref(found), array
+        )
         check(status, f"reading {name}")
         return found.value
 

@@ -38,6 +38,8 @@ def engine_configs(graph: Descriptor, exact_f32: bool) -> Iterator[Descriptor]:
         try:
             heuristic = Descriptor("ENGINEHEUR", OPERATION_GRAPH=graph, MODE=mode).finalize()
         except DeclinedError:
+            if mode == "FALLBACK":
+                raise
             continue
         for config in heuristic.descriptors("RESULTS", "ENGINECFG", heuristic.count("RESULTS")):
             (engine,) = config.descriptors("ENGINE", "ENGINE")
@@ -50,7 +52,10 @@ def _refuse_known_faults(graph: Mapping[str, Any], tensors: list[Mapping[str, An
         if tuple(map(int, first.split("."))) <= cudnn_library.version() < tuple(map(int, after.split("."))):
             raise DeclinedError(f"in this version of cuDNN, {fault}")
     for tensor in (tensor for tensor in tensors if not tensor.get("IS_VIRTUAL")):
-        if sum((size - 1) * stride for size, stride in zip(tensor["DIMENSIONS"], tensor["STRIDES"], strict=True)) > _LARGEST_OFFSET:
+        if (
+            sum((size - 1) * stride for size, stride in zip(tensor["DIMENSIONS"], tensor["STRIDES"], strict=True))
+            > _LARGEST_OFFSET
+        ):
             raise DeclinedError("a tensor reaches past the 32-bit offsets of cuDNN's kernels")
 
 
@@ -78,10 +83,17 @@ class BackendPlan:
 
     def execute(self, addresses: list[int], workspace: int, stream: int) -> None:
         try:
-            pack = Descriptor("VARIANT_PACK", UNIQUE_IDS=self._ids, DATA_POINTERS=addresses + self._number_addresses, WORKSPACE=workspace)
+            pack = Descriptor(
+                "VARIANT_PACK",
+                UNIQUE_IDS=self._ids,
+                DATA_POINTERS=addresses + self._number_addresses,
+                WORKSPACE=workspace,
+            )
             handle = cudnn_library.handle(self.device).on(stream)
             with self._lock:
-                status = cudnn_library.library().cudnnBackendExecute(handle.pointer, self._plan.pointer, pack.finalize().pointer)
+                status = cudnn_library.library().cudnnBackendExecute(
+                    handle.pointer, self._plan.pointer, pack.finalize().pointer
+                )
             check(status, "cudnnBackendExecute")
         except DeclinedError as error:
             raise RunError(f"cuDNN failed to run a plan that it had built: {error}") from None

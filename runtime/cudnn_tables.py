@@ -18,7 +18,8 @@ ENUMS: dict[str, tuple[str, dict[str, int]]] = {
         "TENSOR_CORE": 0, "DOWN_CONVERT_INPUTS": 1, "REDUCED_PRECISION_REDUCTION": 2, "FFT": 3, "WINOGRAD": 5,
     }),
     "POINTWISE_MODE": ("POINTWISE_", {
-        "ADD": 0, "MUL": 1, "DIV": 6, "SUB": 9, "ABS": 10, "EXP": 13, "NEG": 16, "RELU_FWD": 100, "TANH_FWD": 101,
+        "ADD": 0, "MUL": 1, "DIV": 6, "SUB": 9, "ABS": 10, "EXP": 13, "LOG": 15,
+        "NEG": 16, "RELU_FWD": 100, "TANH_FWD": 101,
         "SIGMOID_FWD": 102, "GELU_FWD": 104, "SWISH_FWD": 106, "GELU_APPROX_TANH_FWD": 107, "CMP_GE": 303,
         "GEN_INDEX": 501, "BINARY_SELECT": 601,
     }),
@@ -30,7 +31,8 @@ ENUMS: dict[str, tuple[str, dict[str, int]]] = {
 
 TYPES: dict[str, tuple[int, type]] = {
     "HANDLE": (0, ctypes.c_void_p), "DATA_TYPE": (1, ctypes.c_int), "BOOLEAN": (2, ctypes.c_bool),
-    "INT64": (3, ctypes.c_int64), "FLOAT": (4, ctypes.c_float), "VOID_PTR": (6, ctypes.c_void_p),
+    "INT64": (3, ctypes.c_int64), "FLOAT": (4, ctypes.c_float), "DOUBLE": (5, ctypes.c_double),
+    "VOID_PTR": (6, ctypes.c_void_p),
     "CONVOLUTION_MODE": (7, ctypes.c_int), "HEUR_MODE": (8, ctypes.c_int), "NAN_PROPOGATION": (10, ctypes.c_int),
     "NUMERICAL_NOTE": (11, ctypes.c_int), "POINTWISE_MODE": (14, ctypes.c_int),
     "BACKEND_DESCRIPTOR": (15, ctypes.c_void_p), "REDUCTION_OPERATOR_TYPE": (18, ctypes.c_int),
@@ -78,6 +80,9 @@ ATTRIBUTES: dict[str, dict[str, tuple[int, str]]] = {
         "WINDOW_DIMS": (1706, "FRACTION"), "NAN_PROPAGATION": (1707, "NAN_PROPOGATION"),
         "PADDING_MODE": (1708, "PADDING_MODE"),
     },
-    "OPERATION_RESAMPLE_FWD": {"XDESC": (1710, _LINK), "YDESC": (1711, _LINK), "DESC": (1716, _LINK)},
+    "OPERATION_RESAMPLE_FWD": {
+        "XDESC": (1710, _LINK), "YDESC": (1711, _LINK), "ALPHA": (1713, "DOUBLE"), "BETA": (1714, "DOUBLE"),
+        "DESC": (1716, _LINK),
+    },
 }  # fmt: skip
 """For each descriptor: its attributes' numbers and types."""

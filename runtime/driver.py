@@ -17,7 +17,9 @@ def api() -> Any:
         fix = "install NVIDIA's driver, version 525 or later, or run on CPU tensors with the reference executor"
         raise MissingDependencyError(f"no GPU: the CUDA driver, libcuda.so.1, was not found; {fix}") from None
     if status:
-        raise MissingDependencyError(f"no GPU: the CUDA driver answers {status.name}; check nvidia-smi and CUDA_VISIBLE_DEVICES")
+        raise MissingDependencyError(
+            f"no GPU: the CUDA driver answers {status.name}; check nvidia-smi and CUDA_VISIBLE_DEVICES"
+        )
     return driver
 
 

@@ -61,7 +61,9 @@ class Executable:
             tensor = owners[position]
             address = tensor.data_ptr()
             fits = trusted or (_signature(tensor) == ready.signature[position] and tensor.device == device)
-            if (not fits or address % self._align[position]) and (copy := _conformed(tensor, binding, position, device)) is not None:
+            if (not fits or address % self._align[position]) and (
+                copy := _conformed(tensor, binding, position, device)
+            ) is not None:
                 owners[position], address = copy, copy.data_ptr()
                 copied.append(position)
             addresses[position] = address
@@ -87,7 +89,10 @@ class Executable:
                 arguments[position].detach().copy_(owners[position])
             if arguments[position].stride() == owners[position].stride():  # a returned view is a view of the original
                 owners[position] = arguments[position]
-        return [r["size"] if "size" in r else tensor_at(r, owners) if r["view"] else owners[r["base"]] for r in binding.returns]
+        return [
+            r["size"] if "size" in r else tensor_at(r, owners) if r["view"] else owners[r["base"]]
+            for r in binding.returns
+        ]
 
     def _check_kinds(self, arguments: Sequence[Any]) -> None:
         expected = self.program.plan["arguments"]
@@ -96,8 +101,14 @@ class Executable:
         for position, (argument, wanted) in enumerate(zip(arguments, expected, strict=True)):
             if "size" in wanted and not isinstance(argument, int):
                 raise ArgumentError(f"argument {position} must be an integer, not {type(argument).__name__}")
-            if "dtype" in wanted and not (isinstance(argument, torch.Tensor) and argument.dim() == len(wanted["shape"])):
-                got = f"one of shape {list(argument.shape)}" if isinstance(argument, torch.Tensor) else type(argument).__name__
+            if "dtype" in wanted and not (
+                isinstance(argument, torch.Tensor) and argument.dim() == len(wanted["shape"])
+            ):
+                got = (
+                    f"one of shape {list(argument.shape)}"
+                    if isinstance(argument, torch.Tensor)
+                    else type(argument).__name__
+                )
                 raise ArgumentError(f"argument {position} must be a tensor of rank {len(wanted['shape'])}, not {got}")
 
     def _device_of(self, arguments: Sequence[Any]) -> torch.device:
@@ -117,7 +128,10 @@ class Executable:
     def _bind(self, values: tuple[int, ...], device: torch.device) -> _Ready:
         binding = Binding(self.program.plan, values)
         binding.choose(self._preparer(device))
-        signature = [(getattr(torch, a["dtype"]), tuple(a["shape"]), tuple(a["strides"])) if "dtype" in a else None for a in binding.arguments]
+        signature = [
+            (getattr(torch, a["dtype"]), tuple(a["shape"]), tuple(a["strides"])) if "dtype" in a else None
+            for a in binding.arguments
+        ]
         outputs = [(output["shape"], output["strides"], getattr(torch, output["dtype"])) for output in binding.outputs]
         return _Ready(binding, signature, outputs, Replayer(binding.launchers))
 
@@ -129,7 +143,9 @@ class Executable:
             raise ArgumentError(f"the plan runs on a GPU, and its tensors are on {device}; move them with .cuda()")
         gpu, target = driver.gpu(device.index), self.program.plan["target"]
         if gpu.arch != target:
-            raise ArtifactError(f"the plan was compiled for {target}, and {gpu.name} is {gpu.arch}; compile with target={gpu.arch!r}")
+            raise ArtifactError(
+                f"the plan was compiled for {target}, and {gpu.name} is {gpu.arch}; compile with target={gpu.arch!r}"
+            )
         if self._uses_cudnn and torch.cuda.is_current_stream_capturing():
             raise RunError("cuDNN cannot plan during a CUDA graph capture; call once with these sizes before capturing")
         return partial(on_gpu, gpu, self.program.kernels)
@@ -155,18 +171,24 @@ def _conformed(tensor: torch.Tensor, binding: Binding, position: int, device: to
     wanted: Json = binding.arguments[position]
     shape, strides, dtype = wanted["shape"], wanted["strides"], getattr(torch, wanted["dtype"])
     if (tensor.dtype, list(tensor.shape)) != (dtype, shape):
-        raise ArgumentError(f"argument {position} must be {dtype} of shape {shape}, not {tensor.dtype} of shape {list(tensor.shape)}")
+        raise ArgumentError(
+            f"argument {position} must be {dtype} of shape {shape}, not {tensor.dtype} of shape {list(tensor.shape)}"
+        )
     if tensor.device != device and (tensor.dim() or tensor.device.type != "cpu"):
         raise ArgumentError(f"argument {position} is on {tensor.device}, and the others are on {device}")
     same = all(size == 1 or own == other for size, own, other in zip(shape, tensor.stride(), strides, strict=True))
-    if not tensor.numel() or (same and _signature(tensor) and tensor.device == device and tensor.data_ptr() % wanted["align"] == 0):
+    if not tensor.numel() or (
+        same and _signature(tensor) and tensor.device == device and tensor.data_ptr() % wanted["align"] == 0
+    ):
         return None
     copy = torch.empty_strided(shape, strides, dtype=dtype, device=device)
     if same and _signature(tensor):  # the memory as it is, which also serves strides that overlap
         span = copy.untyped_storage().nbytes() // dtype.itemsize
         copy.as_strided([span], [1]).copy_(tensor.detach().as_strided([span], [1]))
     elif _overlaps(shape, strides):
-        raise ArgumentError(f"argument {position} must have the strides {strides} that it was compiled with, not {list(tensor.stride())}")
+        raise ArgumentError(
+            f"argument {position} must have the strides {strides} that it was compiled with, not {list(tensor.stride())}"
+        )
     else:
         copy.copy_(tensor.detach())
     return copy

@@ -63,4 +63,6 @@ def _load_cuda_runtime(major: str) -> None:
     try:
         ctypes.CDLL(load_nvidia_dynamic_lib("cudart").abs_path, ctypes.RTLD_GLOBAL)
     except DynamicLibNotFoundError:
-        raise MissingDependencyError(f"the CUDA runtime, libcudart.so.{major}, was not found: pip install {package}") from None
+        raise MissingDependencyError(
+            f"the CUDA runtime, libcudart.so.{major}, was not found: pip install {package}"
+        ) from None

@@ -21,7 +21,9 @@ def tensor_at(buffer: Json, owners: Sequence["torch.Tensor"]) -> "torch.Tensor":
     return owner.new_empty(0, dtype=dtype).set_(owner.untyped_storage(), start, buffer["shape"], buffer["strides"])
 
 
-def on_tensors(run: Callable[[list["torch.Tensor"], list[int], "torch.device"], None], launch: Json, kind: str) -> Launcher:
+def on_tensors(
+    run: Callable[[list["torch.Tensor"], list[int], "torch.device"], None], launch: Json, kind: str
+) -> Launcher:
     def launch_on_tensors(call: Call) -> None:
         run([tensor_at(buffer, call.owners) for buffer in launch["buffers"]], launch["sizes"], call.owners[-1].device)
 

@@ -75,7 +75,9 @@ class Binding:
                 argument, part, axis = symbol["source"][:3]
                 multiple = f", in multiples of {symbol['divisor']}" if symbol["divisor"] > 1 else ""
                 allowed = f"from {symbol['lower']} to {symbol['upper']}{multiple}"
-                raise ArgumentError(f"argument {argument}: {part}[{axis}] makes {symbol['name']} {value}, and it must be {allowed}")
+                raise ArgumentError(
+                    f"argument {argument}: {part}[{axis}] makes {symbol['name']} {value}, and it must be {allowed}"
+                )
         named = {symbol["name"]: value for symbol, value in zip(plan["symbols"], values, strict=True)}
         self._plan, self._sizes = plan, [_evaluate(size, named) for size in plan["sizes"]]
         self.arguments: list[Json] = self.resolve(plan["arguments"])

@@ -42,7 +42,9 @@ def test_case(name, device, options, compiled_graphs):
     with warnings.catch_warnings():
         if case.engines:
             warnings.simplefilter("error", DeclinedWarning)
-        ours = torch.compile(lambda *args: case.function(*args), backend="cudnnc", fullgraph=True, options=options | case.options)(*inputs)
+        ours = torch.compile(
+            lambda *args: case.function(*args), backend="cudnnc", fullgraph=True, options=options | case.options
+        )(*inputs)
     assert_meets_contract(ours, eager, wanted)
     assert_same_strides(ours, eager)
     for graph, arguments in compiled_graphs.items():

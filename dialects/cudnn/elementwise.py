@@ -58,7 +58,9 @@ class PointwiseOp(TensorOp):
     def infer(self, *operands: Tensor) -> Tensor:
         mode = MODES[self.mode]
         self.require(len(operands) == mode.arity, f"{self.mode} takes {mode.arity} operand(s), not {len(operands)}")
-        self.require(self.mode != "where" or operands[0].dtype == BOOL, f"the condition must be bool, not {operands[0]}")
+        self.require(
+            self.mode != "where" or operands[0].dtype == BOOL, f"the condition must be bool, not {operands[0]}"
+        )
         compute = self.compute_dtype
         self.require(compute.kind in mode.takes, f"{self.mode} computes in {' or '.join(mode.takes)}, not in {compute}")
         return Tensor(self.broadcast(operands), BOOL if mode.compares else compute)

@@ -14,7 +14,20 @@ from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
 
 from ..errors import InvalidError
-from ..op import DTYPE, FLAG, NATURAL, SIZE, TEXT, Kind, Op, Param, location_here, parse_arguments, print_arguments, traits
+from ..op import (
+    DTYPE,
+    FLAG,
+    NATURAL,
+    SIZE,
+    TEXT,
+    Kind,
+    Op,
+    Param,
+    location_here,
+    parse_arguments,
+    print_arguments,
+    traits,
+)
 from ..sizes import Size, Symbol, at_least, leaves, terms
 from ..syntax import DECLARED_SYMBOLS, FUNCTIONS, WORDS, Value, parse_entries, print_entries
 from ..tensor import SizeType, TensorType, is_known, may_overlap, tensor_of
@@ -237,7 +250,9 @@ class AtenOp(Op):
                 case [list(), dict()]:
                     pass
                 case _:
-                    raise InvalidError("'arguments' is a list of positional arguments and an object of named ones", self)
+                    raise InvalidError(
+                        "'arguments' is a list of positional arguments and an object of named ones", self
+                    )
         except json.JSONDecodeError as error:
             raise InvalidError(f"'arguments' is not JSON: {error}", self) from None
 

@@ -20,16 +20,27 @@ from ...lowering.report import Report
 from ...runtime import artifact
 from .exported import FlatProgram
 from .graphs import CompiledGraph, compile_graph, for_device, through_autograd
-from .importer import Imported, import_graph, is_users
+from .importer import is_users
 
 
-def backend(graph: fx.GraphModule, example_inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: str | None = None) -> Any:
+def backend(
+    graph: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Any:
     """The backend of `torch.compile(model, backend="cudnnc", options={...})`."""
     if mode not in (None, "default", "reduce-overhead"):
         raise UnsupportedError(f"there is no mode {mode!r}; leave it out")
     chosen = Options.of(options or {})
     # Dynamo's guards have checked a forward graph's inputs, but nothing has checked a backward graph's.
-    return through_autograd(graph, example_inputs, lambda g, _: compile_graph(g, chosen, trusted=True), lambda g, _: compile_graph(g, chosen))
+    return through_autograd(
+        graph,
+        example_inputs,
+        lambda g, _: compile_graph(g, chosen, trusted=True),
+        lambda g, _: compile_graph(g, chosen),
+    )
 
 
 class _SourceLines(TorchFunctionMode):
@@ -38,9 +49,11 @@ class _SourceLines(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
         own = next((frame for frame in frames if is_users(frame.f_code.co_filename)), None)
-        lines = {"cudnnc_line": (own.f_code.co_filename, own.f_lineno)} if own else {}
-        with fx.traceback.annotate(lines):
-            return func(*args, **(kwargs or {}))
+        if own:
+            fx.traceback.set_stack_trace(
+                [f'File "{own.f_code.co_filename}", line {own.f_lineno}, in {own.f_code.co_name}']
+            )
+        return func(*args, **(kwargs or {}))
 
 
 class _Function(torch.nn.Module):
@@ -62,26 +75,12 @@ def _flatten(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None =
     return FlatProgram(torch.export.export(module, tuple(args), dict(kwargs or {}), strict=False), module)
 
 
-def import_program(flat: FlatProgram) -> Imported:
-    """The program's inference graph."""
-    found: list[Imported] = []
-
-    def keep(graph: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-        found.append(import_graph(graph))
-        return graph.forward
-
-    flat.trace(keep, keep, [False] * flat.argument_count)
-    if len(found[0].results) != flat.program.call_spec.out_spec.num_leaves or found[0].placeholders != flat.argument_count:
-        raise UnsupportedError("the program changes an input's shape, or writes to inputs that share memory; use torch.compile")
-    return found[0]
-
-
 class CompiledModule:
     """Call it as you would the original. It reads the original's weights on every call."""
 
     def __init__(self, flat: FlatProgram, options: Options) -> None:
         self._flat, self._options = flat, options
-        imported = import_program(flat)
+        imported = flat.inference_graph()
         with unset_fake_temporarily():
             self._inference = CompiledGraph(imported, options, trusted=False)
         self._training: dict[tuple[bool, ...], Callable[..., Any]] = {}
@@ -108,7 +107,7 @@ class CompiledModule:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the inference plan, its kernels and the weights' present values as one `.cudnnc` file."""
         imported = self._inference.imported
-        weights = self._flat.weights | dict(enumerate(imported.constants, imported.placeholders))
+        weights = self._flat.stored_arguments(imported)
         if any(map(is_fake, weights.values())):
             raise InvalidError("the weights are fake tensors, which have no values to save")
         if not self._options.build:
@@ -120,7 +119,13 @@ def _needs_grad(arguments: Sequence[Any]) -> tuple[bool, ...]:
     return tuple(isinstance(argument, torch.Tensor) and argument.requires_grad for argument in arguments)
 
 
-def compile(model: Any, example_inputs: Sequence[Any] | None = None, *, example_kwargs: Mapping[str, Any] | None = None, **options: Any) -> CompiledModule:
+def compile(
+    model: Any,
+    example_inputs: Sequence[Any] | None = None,
+    *,
+    example_kwargs: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> CompiledModule:
     """Compiles a GraphModule, any other module or function that `torch.export` can trace, or an ExportedProgram.
 
     It runs nothing and needs no GPU. The backward is built now if an example is fake or requires a gradient, and else
@@ -141,5 +146,5 @@ def compile(model: Any, example_inputs: Sequence[Any] | None = None, *, example_
 def explain(function: Any, *args: Any, example_kwargs: Mapping[str, Any] | None = None, **options: Any) -> Report:
     """Which engine would run what in inference, and why. It needs no GPU and builds no kernel."""
     chosen = Options.of(options)
-    imported = import_program(_flatten(function, args, example_kwargs))
+    imported = _flatten(function, args, example_kwargs).inference_graph()
     return pipeline.partition(imported.module, for_device(chosen, imported.device))

@@ -17,7 +17,9 @@ aten = torch.ops.aten
 
 
 def _in_order(shape: Sequence[int], order: Sequence[int], like: Tensor) -> Tensor:
-    return like.new_empty([shape[axis] for axis in order]).permute([list(order).index(axis) for axis in range(len(order))])
+    return like.new_empty([shape[axis] for axis in order]).permute(
+        [list(order).index(axis) for axis in range(len(order))]
+    )
 
 
 @torch.library.custom_op("cudnnc::sdpa", mutates_args=())
@@ -111,14 +113,18 @@ def _pinned_sdpa(original: Callable[..., Tensor], dtype: torch.dtype, order: lis
             attn_mask = attn_mask.to(dtype)  # as autocast does
         q, k, v = (tensor.to(dtype) if rank == 4 else tensor.to(dtype)[None] for tensor in (query, key, value))
         factor = 1 / math.sqrt(int(query.shape[-1])) if scale is None else float(scale)
-        attended = sdpa(q, k, v, attn_mask, bool(is_causal), factor, order if rank == 4 else [0, *(axis + 1 for axis in order)])
+        attended = sdpa(
+            q, k, v, attn_mask, bool(is_causal), factor, order if rank == 4 else [0, *(axis + 1 for axis in order)]
+        )
         return attended if rank == 4 else attended[0]
 
     return attend
 
 
 def _pinned_rms_norm(original: Callable[..., Tensor], dtype: torch.dtype, order: list[int]) -> Callable[..., Tensor]:
-    def normalise(input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None) -> Tensor:
+    def normalise(
+        input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
+    ) -> Tensor:
         if not dtype.is_floating_point or dtype.itemsize < input.dtype.itemsize:
             return original(input, normalized_shape, weight, eps)
         epsilon = torch.finfo(torch.promote_types(dtype, torch.float32)).eps if eps is None else float(eps)
@@ -140,7 +146,9 @@ def pin(module: fx.GraphModule) -> None:
             seen = node.meta.get("example_value", node.meta.get("val"))
             if node.op == "call_function" and node.target in _PINNED and seen is not None:
                 strides = [stride if isinstance(stride, int) else stride.node.hint for stride in seen.stride()]
-                node.target = _PINNED[node.target](node.target, seen.dtype, sorted(range(seen.dim()), key=lambda axis: -strides[axis]))
+                node.target = _PINNED[node.target](
+                    node.target, seen.dtype, sorted(range(seen.dim()), key=lambda axis: -strides[axis])
+                )
         graph_module.recompile()
 
 

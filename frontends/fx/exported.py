@@ -1,12 +1,13 @@
 """An exported program as one flat function of its weights and inputs."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import fx
 from torch._functorch import config as functorch_config
+from torch._functorch.aot_autograd import make_boxed_func
 from torch._guards import TracingContext, detect_fake_mode, tracing
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
@@ -15,6 +16,7 @@ from torch.utils import _pytree as pytree
 from ...dialects.errors import UnsupportedError
 from ...runtime.errors import ArgumentError
 from .graphs import GraphCompiler, through_autograd
+from .importer import Imported, import_graph
 
 
 class FlatProgram:
@@ -25,9 +27,20 @@ class FlatProgram:
         specs = program.graph_signature.input_specs
         placeholders = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
         for spec in specs:
-            if spec.kind not in (InputKind.USER_INPUT, InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR):
-                raise UnsupportedError(f"an exported program's {spec.kind.name} inputs cannot be compiled; use torch.compile")
-        self._fixed = {n: getattr(spec.arg, "value", None) for n, spec in enumerate(specs) if not isinstance(placeholders[n], torch.Tensor | torch.SymInt)}
+            if spec.kind not in (
+                InputKind.USER_INPUT,
+                InputKind.PARAMETER,
+                InputKind.BUFFER,
+                InputKind.CONSTANT_TENSOR,
+            ):
+                raise UnsupportedError(
+                    f"an exported program's {spec.kind.name} inputs cannot be compiled; use torch.compile"
+                )
+        self._fixed = {
+            n: getattr(spec.arg, "value", None)
+            for n, spec in enumerate(specs)
+            if not isinstance(placeholders[n], torch.Tensor | torch.SymInt)
+        }
         self._examples = [example for n, example in enumerate(placeholders) if n not in self._fixed]
         self._targets = [spec.target for n, spec in enumerate(specs) if n not in self._fixed]
         self._user_positions = [n for n, spec in enumerate(specs) if spec.kind == InputKind.USER_INPUT]
@@ -37,15 +50,15 @@ class FlatProgram:
         """The dictionary that holds a weight, so that replacing it there is seen too."""
         if self._owner is not None:
             path, _, name = target.rpartition(".")
-            module = self._owner.get_submodule(path) if path in dict(self._owner.named_modules(remove_duplicate=False)) else None
+            module = (
+                self._owner.get_submodule(path)
+                if path in dict(self._owner.named_modules(remove_duplicate=False))
+                else None
+            )
             for holder in (module._parameters, module._buffers, vars(module)) if module else ():
                 if isinstance(holder.get(name), torch.Tensor):
                     return holder, name
         return (self.program.state_dict if target in self.program.state_dict else self.program.constants), target
-
-    @property
-    def argument_count(self) -> int:
-        return len(self._targets)
 
     @property
     def weights(self) -> dict[int, torch.Tensor]:
@@ -63,7 +76,9 @@ class FlatProgram:
             if position not in self._fixed:
                 given.append(leaf)
             elif isinstance(leaf, torch.Tensor) or leaf != self._fixed[position]:
-                raise ArgumentError(f"input {number} was compiled in as {self._fixed[position]!r}, and cannot be {leaf!r}")
+                raise ArgumentError(
+                    f"input {number} was compiled in as {self._fixed[position]!r}, and cannot be {leaf!r}"
+                )
         inputs, weights = iter(given), self.weights
         return [weights[position] if target else next(inputs) for position, target in enumerate(self._targets)]
 
@@ -83,11 +98,37 @@ class FlatProgram:
 
         return describe(self.program.call_spec.out_spec, iter(leaves))
 
-    def trace(self, forward: GraphCompiler, backward: GraphCompiler, needs_grad: Sequence[bool], eager_backward: bool = False) -> Any:
+    def stored_arguments(self, imported: Imported) -> dict[int, torch.Tensor]:
+        """The arguments of the inference graph that its caller does not pass."""
+        return self.weights | dict(enumerate(imported.constants, imported.placeholders))
+
+    def inference_graph(self) -> Imported:
+        found: list[Imported] = []
+
+        def keep(graph: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+            found.append(import_graph(graph))
+            return make_boxed_func(graph.forward)
+
+        self.trace(keep, keep, [False] * len(self._targets))
+        if (found[0].placeholders, len(found[0].results)) != (
+            len(self._targets),
+            self.program.call_spec.out_spec.num_leaves,
+        ):
+            raise UnsupportedError(
+                "the program changes an input's shape, or writes to inputs that share memory; use torch.compile"
+            )
+        return found[0]
+
+    def trace(
+        self, forward: GraphCompiler, backward: GraphCompiler, needs_grad: Sequence[bool], eager_backward: bool = False
+    ) -> Any:
         """The flat function, differentiable in the arguments that `needs_grad` marks."""
         mode = detect_fake_mode(self._examples)
         with torch.no_grad():
-            examples = [e.detach().requires_grad_(wanted) if isinstance(e, torch.Tensor) else e for e, wanted in zip(self._examples, needs_grad, strict=True)]
+            examples = [
+                e.detach().requires_grad_(wanted) if isinstance(e, torch.Tensor) else e
+                for e, wanted in zip(self._examples, needs_grad, strict=True)
+            ]
         lazy = functorch_config.patch(force_non_lazy_backward_lowering=eager_backward)
         with tracing(TracingContext(mode)), torch.set_grad_enabled(any(needs_grad)), lazy:
             return through_autograd(self._graph(), examples, forward, backward)
@@ -98,7 +139,9 @@ class FlatProgram:
         graph, signature = module.graph, self.program.graph_signature
         graph.set_codegen(fx.graph.CodeGen())
         placeholders = list(graph.find_nodes(op="placeholder"))
-        by_name = {spec.target or spec.arg.name: node for spec, node in zip(signature.input_specs, placeholders, strict=True)}
+        by_name = {
+            spec.target or spec.arg.name: node for spec, node in zip(signature.input_specs, placeholders, strict=True)
+        }
         end, returned = graph.output_node(), []
         for spec, value in zip(signature.output_specs, end.args[0], strict=True):  # pyright: ignore[reportArgumentType]
             if spec.kind == OutputKind.USER_OUTPUT:
@@ -107,11 +150,15 @@ class FlatProgram:
                 with graph.inserting_before(end):
                     graph.call_function(torch.ops.aten.copy_.default, (by_name[spec.target or ""], value))
             else:
-                raise UnsupportedError(f"an exported program's {spec.kind.name} outputs cannot be compiled; use torch.compile")
+                raise UnsupportedError(
+                    f"an exported program's {spec.kind.name} outputs cannot be compiled; use torch.compile"
+                )
         end.args = (tuple(returned),)
         for position, value in self._fixed.items():
             for user in list(placeholders[position].users):
-                user.args, user.kwargs = fx.map_arg((user.args, user.kwargs), lambda n, p=position, v=value: v if n is placeholders[p] else n)
+                user.args, user.kwargs = fx.map_arg(
+                    (user.args, user.kwargs), lambda n, p=position, v=value: v if n is placeholders[p] else n
+                )
             graph.erase_node(placeholders[position])
         module.recompile()
         return module

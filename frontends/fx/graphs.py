@@ -44,7 +44,9 @@ class CompiledGraph:
     def __init__(self, imported: Imported, options: Options, trusted: bool) -> None:
         self.imported, self.trusted = imported, trusted and not imported.cpu_scalars
         self.compiled = pipeline.compile_module(imported.module, for_device(options, imported.device))
-        self.executable = Executable(self.compiled.program, reference.cpu_launchers(self.compiled.module), imported.device)
+        self.executable = Executable(
+            self.compiled.program, reference.cpu_launchers(self.compiled.module), imported.device
+        )
         self._all_values = all(result == "value" for result in imported.results)
 
     @cached_property
@@ -74,7 +76,9 @@ def compile_graph(graph: fx.GraphModule, options: Options, trusted: bool = False
         return CompiledGraph(imported, options, trusted)
 
 
-def through_autograd(graph: fx.GraphModule, inputs: Sequence[Any], forward: GraphCompiler, backward: GraphCompiler) -> Any:
+def through_autograd(
+    graph: fx.GraphModule, inputs: Sequence[Any], forward: GraphCompiler, backward: GraphCompiler
+) -> Any:
     capture.pin(graph)
     return aot_autograd(
         fw_compiler=forward,

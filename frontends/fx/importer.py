@@ -18,7 +18,16 @@ from ...dialects import cudnn
 from ...dialects.builder import GraphBuilder
 from ...dialects.errors import InvalidError, UnsupportedError, describe_location
 from ...dialects.sizes import Expr, Size
-from ...dialects.tensor import SizeType, Tensor, TensorType, may_overlap, packed_strides, axis_order, same_layout, tensor_of
+from ...dialects.tensor import (
+    SizeType,
+    Tensor,
+    TensorType,
+    may_overlap,
+    packed_strides,
+    axis_order,
+    same_layout,
+    tensor_of,
+)
 from . import rules_math, rules_networks, rules_shapes
 from .rules import RULES, Site, Untranslated, dtype_of
 from .symbols import Symbols
@@ -50,8 +59,7 @@ def is_users(path: str) -> bool:
 
 def location_of(node: fx.Node) -> NameLoc:
     """The innermost frame that is neither PyTorch's nor ours."""
-    noted = node.meta.get("custom", {}).get("cudnnc_line")
-    frames = [noted] if noted else _FRAME.findall(node.meta.get("stack_trace") or "")
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
     own = [frame for frame in frames if is_users(frame[0])] or frames
     line = FileLineColLoc(StringAttr(own[-1][0]), IntAttr(int(own[-1][1])), IntAttr(0)) if own else NoneAttr()
     return NameLoc(StringAttr(node.name), line)
@@ -74,7 +82,9 @@ class _Importer:
         self.owners: dict[StorageWeakRef, tuple[SSAValue, torch.Tensor]] = {}
         """The first value that lives in each of eager's allocations."""
         self.writes: dict[SSAValue, SSAValue] = {}
-        tensors = [v for node in source.graph.nodes for v in tree_leaves(node.meta.get("val")) if isinstance(v, torch.Tensor)]
+        tensors = [
+            v for node in source.graph.nodes for v in tree_leaves(node.meta.get("val")) if isinstance(v, torch.Tensor)
+        ]
         devices = list(dict.fromkeys(tensor.device for tensor in tensors if tensor.device.type != "cpu"))
         self.device = devices[0] if devices else torch.device("cpu")
         self.cpu_scalars = False
@@ -95,7 +105,14 @@ class _Importer:
         graph.symbols = list(self.symbols.found.values())
         if unread := [symbol for symbol in graph.symbols if symbol.name not in graph.symbol_sources()]:
             raise UnsupportedError(f"no input has a size from which {unread[0]} can be read")
-        return Imported(ModuleOp([graph]), self.device, len(self.block.args) - len(self.constants), self.constants, results, self.cpu_scalars)
+        return Imported(
+            ModuleOp([graph]),
+            self.device,
+            len(self.block.args) - len(self.constants),
+            self.constants,
+            results,
+            self.cpu_scalars,
+        )
 
     def _note_storage(self, value: Any, example: Any) -> None:
         if isinstance(example, torch.Tensor) and isinstance(value, SSAValue):
@@ -171,7 +188,9 @@ class _Importer:
             if real.numel() == 1 and dtype_of(real.dtype).kind != "opaque":
                 return self.builder.constant(real.item(), dtype_of(real.dtype), real.shape)
         self.constants.append(real)
-        return self.block.insert_arg(TensorType(Tensor(tuple(real.shape), dtype_of(real.dtype), real.stride())), len(self.block.args))
+        return self.block.insert_arg(
+            TensorType(Tensor(tuple(real.shape), dtype_of(real.dtype), real.stride())), len(self.block.args)
+        )
 
     def _translate(self, node: fx.Node, arguments: Any, named: Any) -> Any:
         for leaf in tree_leaves((arguments, named)):
@@ -182,7 +201,9 @@ class _Importer:
             raise Untranslated("it has no graph form yet")
         site = Site(self.builder, node, self._tensor)
         outcome = site.apply(rule, arguments, named)
-        for position, (value, example) in enumerate(zip(tree_leaves([outcome]), tree_leaves([node.meta["val"]]), strict=True)):
+        for position, (value, example) in enumerate(
+            zip(tree_leaves([outcome]), tree_leaves([node.meta["val"]]), strict=True)
+        ):
             if site.uses(position) and (value is None or tensor_of(value).with_strides(None) != self._tensor(example)):
                 raise Untranslated("this form of it has no graph form yet")
         return outcome
@@ -190,7 +211,11 @@ class _Importer:
     def _opaque(self, node: fx.Node, target: Any, arguments: Any, named: Any, reason: str) -> Any:
         if target._schema.is_mutable or target in (aten.as_strided.default, aten.as_strided_scatter.default):
             raise UnsupportedError(f"cannot import {target}, which works on memory rather than on values")
-        examples = {self.values[source]: source.meta.get("val") for source in node.all_input_nodes if isinstance(self.values[source], SSAValue)}
+        examples = {
+            self.values[source]: source.meta.get("val")
+            for source in node.all_input_nodes
+            if isinstance(self.values[source], SSAValue)
+        }
         operands: list[SSAValue] = []
         sizes: list[Size] = []
 
@@ -210,7 +235,11 @@ class _Importer:
         encoded = json.dumps([arguments, named], default=encode)
         outputs = node.meta.get("val")
         leaves = tree_leaves([outputs], is_leaf=lambda leaf: leaf is None)
-        kept = [position for position, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor) and Site(self.builder, node, self._tensor).uses(position)]
+        kept = [
+            position
+            for position, leaf in enumerate(leaves)
+            if isinstance(leaf, torch.Tensor) and Site(self.builder, node, self._tensor).uses(position)
+        ]
         op = cudnn.AtenOp.make(
             operands,
             [TensorType(self._tensor(leaves[position])) for position in kept],
@@ -226,7 +255,10 @@ class _Importer:
         if isinstance(outputs, list | tuple):
             if len(leaves) != len(outputs):
                 raise UnsupportedError(f"cannot import {target}, which returns nested lists")
-            return [picked.get(position, leaf if isinstance(leaf, int | None) else None) for position, leaf in enumerate(leaves)]
+            return [
+                picked.get(position, leaf if isinstance(leaf, int | None) else None)
+                for position, leaf in enumerate(leaves)
+            ]
         return picked.get(0)
 
     def _eager_layout(self, example: Any) -> tuple[Size, ...] | None:
@@ -239,11 +271,17 @@ class _Importer:
     def _return(self, outputs: list[Any]) -> list[Any]:
         for argument, value in self.writes.items():
             self.builder.insert(cudnn.WriteOp.make([argument, value]))
-        nodes = [node for node in dict.fromkeys(outputs) if isinstance(node, fx.Node) and isinstance(self.values[node], SSAValue)]
+        nodes = [
+            node
+            for node in dict.fromkeys(outputs)
+            if isinstance(node, fx.Node) and isinstance(self.values[node], SSAValue)
+        ]
         sharers: dict[StorageWeakRef, list[fx.Node]] = {}
         for node in nodes:
             sharers.setdefault(_storage(node.meta["val"]), []).append(node)
-        tensors = {node: value for storage, group in sharers.items() for node, value in self._outputs(storage, group).items()}
+        tensors = {
+            node: value for storage, group in sharers.items() for node, value in self._outputs(storage, group).items()
+        }
         returned: list[SSAValue] = []
         results: list[Any] = []
         for output in outputs:
@@ -252,27 +290,47 @@ class _Importer:
                 raise value
             results.append("value" if isinstance(value, SSAValue | Expr) else {"constant": value})
             if isinstance(value, SSAValue | Expr):
-                returned.append(tensors[output] if isinstance(value, SSAValue) else self.builder.insert(cudnn.SizeOp.make((), [SizeType(value)])).result)
+                returned.append(
+                    tensors[output]
+                    if isinstance(value, SSAValue)
+                    else self.builder.insert(cudnn.SizeOp.make((), [SizeType(value)])).result
+                )
         self.builder.insert(cudnn.ReturnOp.make(returned))
         return results
 
     def _outputs(self, storage: StorageWeakRef, nodes: list[fx.Node]) -> dict[fx.Node, SSAValue]:
         """Outputs that share memory in eager, with each other or with an input, do so here too."""
         base, base_example = self.owners[storage]
-        first, is_input = self._tensor(nodes[0].meta["val"], strides=True), any(base is argument for argument in self.block.args)
-        is_input = is_input and any(self.values.get(node) is base and _storage(node.meta["val"]) == storage for node in self.source.graph.find_nodes(op="placeholder"))
+        first, is_input = (
+            self._tensor(nodes[0].meta["val"], strides=True),
+            any(base is argument for argument in self.block.args),
+        )
+        is_input = is_input and any(
+            self.values.get(node) is base and _storage(node.meta["val"]) == storage
+            for node in self.source.graph.find_nodes(op="placeholder")
+        )
         if any(node.meta["val"].device != self.device for node in nodes):
             raise UnsupportedError(f"the graph works on {self.device} and returns a tensor on the CPU")
-        dense = first.numel == 0 or same_layout(first.shape, first.layout, packed_strides(first.shape, axis_order(first.layout)))
+        dense = first.numel == 0 or same_layout(
+            first.shape, first.layout, packed_strides(first.shape, axis_order(first.layout))
+        )
         if not is_input and len(nodes) == 1 and dense:
-            return {nodes[0]: self.builder.insert(cudnn.OutputOp.make([self.values[nodes[0]]], [TensorType(first)])).result}
+            return {
+                nodes[0]: self.builder.insert(cudnn.OutputOp.make([self.values[nodes[0]]], [TensorType(first)])).result
+            }
         if not is_input:
-            base = self.builder.insert(cudnn.OutputOp.make([base], [TensorType(self._tensor(base_example, strides=True))])).result
+            base = self.builder.insert(
+                cudnn.OutputOp.make([base], [TensorType(self._tensor(base_example, strides=True))])
+            ).result
         aliases: dict[fx.Node, SSAValue] = {}
         for node in nodes:
             example = node.meta["val"]
             if example.dtype != base_example.dtype:
-                raise UnsupportedError("cannot return a view with another dtype than the tensor that it shares memory with")
+                raise UnsupportedError(
+                    "cannot return a view with another dtype than the tensor that it shares memory with"
+                )
             offset = self.symbols.size(example.storage_offset() - base_example.storage_offset())
-            aliases[node] = self.builder.insert(cudnn.AliasOp.make([base], [TensorType(self._tensor(example, strides=True))], offset=offset)).result
+            aliases[node] = self.builder.insert(
+                cudnn.AliasOp.make([base], [TensorType(self._tensor(example, strides=True))], offset=offset)
+            ).result
         return aliases

@@ -78,7 +78,9 @@ class Site:
     def uses(self, position: int) -> bool:
         if not isinstance(self.node.meta.get("val"), list | tuple):
             return True
-        return any(user.target is not operator.getitem or (user.args[1] == position and user.users) for user in self.node.users)
+        return any(
+            user.target is not operator.getitem or (user.args[1] == position and user.users) for user in self.node.users
+        )
 
     def apply(self, function: Rule, arguments: Sequence[Any], named: dict[str, Any]) -> Any:
         """A rule must name every argument that the node has, but for those that only shape the result."""

@@ -27,7 +27,9 @@ def _arithmetic(mode: str, s: Site, *operands: Operand) -> SSAValue:
 
 for _mode in "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt sin cos tan tanh erf sigmoid silu floor ceil trunc neg abs relu".split():
     rule(f"{_mode}.default")(partial(_arithmetic, _mode))
-for _mode in "mul atan2 maximum minimum floor_divide remainder fmod bitwise_and bitwise_or bitwise_xor bitwise_not".split():
+for (
+    _mode
+) in "mul atan2 maximum minimum floor_divide remainder fmod bitwise_and bitwise_or bitwise_xor bitwise_not".split():
     rule(_mode)(partial(_arithmetic, _mode))
 rule("round.default")(partial(_arithmetic, "round"))
 rule("reciprocal")(lambda s, x: _arithmetic("div", s, 1, x))
@@ -95,7 +97,9 @@ for _mode in ("and", "or", "xor", "not"):
 @rule("where.self")
 def _where(s: Site, condition: SSAValue, x: Operand, y: Operand) -> SSAValue:
     dtype = s.out.dtype
-    return s.b.pointwise("where", s.b.cast(condition, BOOL), _exactly(s, x, dtype), _exactly(s, y, dtype), compute=dtype)
+    return s.b.pointwise(
+        "where", s.b.cast(condition, BOOL), _exactly(s, x, dtype), _exactly(s, y, dtype), compute=dtype
+    )
 
 
 @rule("clamp clamp_min")
@@ -166,11 +170,15 @@ def moments(s: Site, x: SSAValue, axes: tuple[int, ...], correction: float = 0) 
 
 
 @rule("var_mean.correction")
-def _var_mean(s: Site, x: SSAValue, dim: Any = None, correction: float | None = None, keepdim: bool = False) -> list[SSAValue]:
+def _var_mean(
+    s: Site, x: SSAValue, dim: Any = None, correction: float | None = None, keepdim: bool = False
+) -> list[SSAValue]:
     mean, variance = moments(s, x, axes_of(x, dim), 1 if correction is None else correction)
     return [s.b.reshape(s.b.cast(value, s.out.dtype), s.out.shape) for value in (variance, mean)]
 
 
 @rule("var.correction")
-def _variance(s: Site, x: SSAValue, dim: Any = None, correction: float | None = None, keepdim: bool = False) -> SSAValue:
+def _variance(
+    s: Site, x: SSAValue, dim: Any = None, correction: float | None = None, keepdim: bool = False
+) -> SSAValue:
     return _var_mean(s, x, dim, correction, keepdim)[0]

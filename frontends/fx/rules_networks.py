@@ -21,7 +21,10 @@ assert capture, "importing it defines the cudnnc:: operators"
 def _allows_tf32(x: SSAValue, *settings: Any) -> bool:
     """The most specific of torch's settings that has a value decides."""
     precisions = (setting.fp32_precision for setting in (*settings, torch.backends))
-    return tensor_of(x).dtype == F32 and next((precision for precision in precisions if precision != "none"), None) == "tf32"
+    return (
+        tensor_of(x).dtype == F32
+        and next((precision for precision in precisions if precision != "none"), None) == "tf32"
+    )
 
 
 @rule("mm.default bmm.default")
@@ -35,7 +38,11 @@ def _add_matmul(s: Site, addend: SSAValue, left: SSAValue, right: SSAValue, beta
         return _matmul(s, left, right, bias=s.b.with_rank(addend, s.out.rank) if beta else None)
     wide = accumulator(s.out.dtype)
     scaled = s.b.pointwise("mul", _matmul(s, left, right, into=wide), alpha, into=wide if beta else s.out.dtype)
-    return s.b.pointwise("add", scaled, s.b.pointwise("mul", addend, beta, compute=wide), into=s.out.dtype) if beta else scaled
+    return (
+        s.b.pointwise("add", scaled, s.b.pointwise("mul", addend, beta, compute=wide), into=s.out.dtype)
+        if beta
+        else scaled
+    )
 
 
 def _per_axis(values: Sequence[Size] | int, count: int) -> tuple[int, ...]:
@@ -50,7 +57,16 @@ def _per_channel(s: Site, vector: SSAValue) -> SSAValue:
 
 @rule("convolution")
 def _convolution(
-    s: Site, x: SSAValue, w: SSAValue, bias: SSAValue | None, stride: Any, padding: Any, dilation: Any, transposed: bool, _: Any, groups: Size
+    s: Site,
+    x: SSAValue,
+    w: SSAValue,
+    bias: SSAValue | None,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    transposed: bool,
+    _: Any,
+    groups: Size,
 ) -> SSAValue:
     need(not transposed, "it is transposed")
     stride, padding, dilation = (_per_axis(values, s.out.rank - 2) for values in (stride, padding, dilation))
@@ -59,24 +75,51 @@ def _convolution(
     return s.b.op(cudnn.ConvOp, x, w, bias=bias and _per_channel(s, bias), groups=groups, tf32=tf32, **window)
 
 
-def _pool(s: Site, x: SSAValue, mode: str, axes: int, window: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool) -> SSAValue:
-    window, stride, low, dilation = (_per_axis(values, axes) for values in (window, stride or window, padding, dilation))
+def _pool(
+    s: Site, x: SSAValue, mode: str, axes: int, window: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
+) -> SSAValue:
+    window, stride, low, dilation = (
+        _per_axis(values, axes) for values in (window, stride or window, padding, dilation)
+    )
     x, high = s.b.with_rank(x, axes + 2), low
     if ceil_mode:
         need(mode != "average", "it counts padding and rounds its size up")
         spans = zip(s.out.shape[-axes:], stride, window, dilation, tensor_of(x).shape[2:], low, strict=True)
-        reach = _per_axis([(count - 1) * step + gap * (size - 1) + 1 - extent - pad for count, step, size, gap, extent, pad in spans], 1)
+        reach = _per_axis(
+            [(count - 1) * step + gap * (size - 1) + 1 - extent - pad for count, step, size, gap, extent, pad in spans],
+            1,
+        )
         high = tuple(max(amount, 0) for amount in reach)
-    pooled = s.b.op(cudnn.PoolOp, x, mode=mode, window=window, stride=stride, dilation=dilation, pad_low=low, pad_high=high)
+    pooled = s.b.op(
+        cudnn.PoolOp, x, mode=mode, window=window, stride=stride, dilation=dilation, pad_low=low, pad_high=high
+    )
     return s.b.reshape(pooled, s.out.shape)
 
 
-def _max_pool(axes: int, s: Site, x: SSAValue, window: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil_mode: bool = False) -> list[SSAValue | None]:
+def _max_pool(
+    axes: int,
+    s: Site,
+    x: SSAValue,
+    window: Any,
+    stride: Any = (),
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+) -> list[SSAValue | None]:
     need(not s.uses(1), "its indices are used")
     return [_pool(s, x, "max", axes, window, stride, padding, dilation, ceil_mode), None]
 
 
-def _average_pool(axes: int, s: Site, x: SSAValue, window: Any, stride: Any = (), padding: Any = 0, ceil_mode: bool = False, count_padding: bool = True) -> SSAValue:
+def _average_pool(
+    axes: int,
+    s: Site,
+    x: SSAValue,
+    window: Any,
+    stride: Any = (),
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    count_padding: bool = True,
+) -> SSAValue:
     return _pool(s, x, "average" if count_padding else "average_inside", axes, window, stride, padding, 1, ceil_mode)
 
 
@@ -87,7 +130,14 @@ for _axes in (2, 3):
 
 @rule("_native_batch_norm_legit_no_training")
 def _batch_norm(
-    s: Site, x: SSAValue, gain: SSAValue | None, bias: SSAValue | None, mean: SSAValue, variance: SSAValue, momentum: float, epsilon: float
+    s: Site,
+    x: SSAValue,
+    gain: SSAValue | None,
+    bias: SSAValue | None,
+    mean: SSAValue,
+    variance: SSAValue,
+    momentum: float,
+    epsilon: float,
 ) -> list[SSAValue | None]:
     """One scale and one shift for each channel, computed on every call, which a convolution takes as its epilogue."""
     b, wide = s.b, accumulator(s.out.dtype)
@@ -100,7 +150,17 @@ def _batch_norm(
 
 
 @rule("cudnn_batch_norm.default")
-def _cudnn_batch_norm(s: Site, x: SSAValue, gain: Any, bias: Any, mean: Any, variance: Any, training: bool, momentum: float, epsilon: float) -> list[Any]:
+def _cudnn_batch_norm(
+    s: Site,
+    x: SSAValue,
+    gain: Any,
+    bias: Any,
+    mean: Any,
+    variance: Any,
+    training: bool,
+    momentum: float,
+    epsilon: float,
+) -> list[Any]:
     need(not training, "it is training")
     return [*_batch_norm(s, x, gain, bias, mean, variance, momentum, epsilon), None]
 
@@ -110,21 +170,42 @@ def _last_axes(x: SSAValue, count: int) -> tuple[int, ...]:
 
 
 @rule("native_layer_norm")
-def _layer_norm(s: Site, x: SSAValue, shape: Sequence[Size], gain: SSAValue | None, bias: SSAValue | None, epsilon: float) -> list[SSAValue]:
+def _layer_norm(
+    s: Site, x: SSAValue, shape: Sequence[Size], gain: SSAValue | None, bias: SSAValue | None, epsilon: float
+) -> list[SSAValue]:
     return _normalise(s, x, len(shape), gain, bias, epsilon)
 
 
-def _normalise(s: Site, x: SSAValue, count: int, gain: SSAValue | None, bias: SSAValue | None, epsilon: float) -> list[SSAValue]:
+def _normalise(
+    s: Site, x: SSAValue, count: int, gain: SSAValue | None, bias: SSAValue | None, epsilon: float
+) -> list[SSAValue]:
     """The result over the last `count` axes, and the statistics that a backward needs."""
     b, axes, rank = s.b, _last_axes(x, count), tensor_of(x).rank
-    y = b.op(cudnn.LayerNormOp, x, scale=gain and b.with_rank(gain, rank), bias=bias and b.with_rank(bias, rank), axes=axes, epsilon=epsilon)
+    y = b.op(
+        cudnn.LayerNormOp,
+        x,
+        scale=gain and b.with_rank(gain, rank),
+        bias=bias and b.with_rank(bias, rank),
+        axes=axes,
+        epsilon=epsilon,
+    )
     mean, variance = moments(s, x, axes)
     inverse = b.pointwise("rsqrt", b.pointwise("add", variance, epsilon))
     return [y, b.cast(mean, s.outs[1].dtype), b.cast(inverse, s.outs[2].dtype)]
 
 
 @rule("native_group_norm")
-def _group_norm(s: Site, x: SSAValue, gain: SSAValue | None, bias: SSAValue | None, n: Size, c: Size, _: Size, groups: Size, epsilon: float) -> list[SSAValue]:
+def _group_norm(
+    s: Site,
+    x: SSAValue,
+    gain: SSAValue | None,
+    bias: SSAValue | None,
+    n: Size,
+    c: Size,
+    _: Size,
+    groups: Size,
+    epsilon: float,
+) -> list[SSAValue]:
     b, rest = s.b, s.out.shape[2:]
     grouped = b.reshape(x, (n, groups, c // groups, *rest))
     gain, bias = (vector and b.reshape(vector, (1, groups, c // groups, *[1] * len(rest))) for vector in (gain, bias))
@@ -134,7 +215,9 @@ def _group_norm(s: Site, x: SSAValue, gain: SSAValue | None, bias: SSAValue | No
 
 @rule("cudnnc::rms_norm")
 def _rms_norm(s: Site, x: SSAValue, gain: SSAValue | None, axes: int, epsilon: float, order: Any) -> SSAValue:
-    return s.b.op(cudnn.RmsNormOp, x, scale=gain and s.b.with_rank(gain, s.out.rank), axes=_last_axes(x, axes), epsilon=epsilon)
+    return s.b.op(
+        cudnn.RmsNormOp, x, scale=gain and s.b.with_rank(gain, s.out.rank), axes=_last_axes(x, axes), epsilon=epsilon
+    )
 
 
 def _softmax(s: Site, x: SSAValue, dim: int, widening: Any = None, **kind: bool) -> SSAValue:
@@ -147,6 +230,8 @@ rule("_safe_softmax")(partial(_softmax, safe=True))
 
 
 @rule("cudnnc::sdpa")
-def _attention(s: Site, q: SSAValue, k: SSAValue, v: SSAValue, mask: SSAValue | None, causal: bool, scale: float, order: Any) -> SSAValue:
+def _attention(
+    s: Site, q: SSAValue, k: SSAValue, v: SSAValue, mask: SSAValue | None, causal: bool, scale: float, order: Any
+) -> SSAValue:
     options = {"mask" if tensor_of(mask).dtype == BOOL else "bias": s.b.with_rank(mask, 4)} if mask else {}
     return s.b.op(cudnn.SdpaOp, q, k, v, scale=float(scale), right=0 if causal else None, **options)

@@ -58,7 +58,9 @@ def _from_start(position: Size | None, extent: Size) -> Size:
 
 
 @rule("slice.Tensor")
-def _slice(s: Site, x: SSAValue, dim: int = 0, start: Size | None = None, end: Size | None = None, step: Size = 1) -> SSAValue:
+def _slice(
+    s: Site, x: SSAValue, dim: int = 0, start: Size | None = None, end: Size | None = None, step: Size = 1
+) -> SSAValue:
     need(isinstance(step, int), "its step is symbolic")
     axis = axis_of(x, dim)
     return s.b.slice(x, axis, _from_start(start, tensor_of(x).shape[axis]), s.out.shape[axis], sizes.hint(step))
@@ -67,7 +69,9 @@ def _slice(s: Site, x: SSAValue, dim: int = 0, start: Size | None = None, end: S
 @rule("select.int")
 def _select(s: Site, x: SSAValue, dim: int, index: Size) -> SSAValue:
     axis = axis_of(x, dim)
-    return s.b.reshape(s.b.slice(x, axis, index + tensor_of(x).shape[axis] if sizes.hint(index) < 0 else index, 1), s.out.shape)
+    return s.b.reshape(
+        s.b.slice(x, axis, index + tensor_of(x).shape[axis] if sizes.hint(index) < 0 else index, 1), s.out.shape
+    )
 
 
 @rule("split.Tensor split_with_sizes unsafe_split.Tensor")
@@ -100,7 +104,15 @@ def _pad(s: Site, x: SSAValue, amounts: Sequence[Size], value: float = 0) -> SSA
 
 
 @rule("slice_scatter")
-def _slice_scatter(s: Site, base: SSAValue, part: SSAValue, dim: int = 0, start: Size | None = None, end: Size | None = None, step: Size = 1) -> SSAValue:
+def _slice_scatter(
+    s: Site,
+    base: SSAValue,
+    part: SSAValue,
+    dim: int = 0,
+    start: Size | None = None,
+    end: Size | None = None,
+    step: Size = 1,
+) -> SSAValue:
     axis = axis_of(base, dim)
     positions = s.b.iota(tensor_of(part).shape[axis], axis, s.out.rank)
     moved = s.b.pointwise("add", s.b.pointwise("mul", positions, step), _from_start(start, s.out.shape[axis]))
@@ -114,7 +126,9 @@ def _fill(s: Site, value: Any) -> SSAValue:
     return s.b.constant(value, s.out.dtype, s.out.shape)
 
 
-rule("zeros zeros_like new_zeros zero empty empty_like new_empty empty_strided new_empty_strided")(lambda s, *_: _fill(s, 0))
+rule("zeros zeros_like new_zeros zero empty empty_like new_empty empty_strided new_empty_strided")(
+    lambda s, *_: _fill(s, 0)
+)
 rule("ones ones_like new_ones")(lambda s, *_: _fill(s, 1))
 rule("full.default full_like new_full scalar_tensor fill")(lambda s, *arguments: _fill(s, arguments[-1]))
 
@@ -158,7 +172,9 @@ def _flip(s: Site, x: SSAValue, dims: Sequence[int]) -> SSAValue:
 
 
 @rule("as_strided.default")
-def _as_strided(s: Site, x: SSAValue, shape: Sequence[Size], strides: Sequence[Size], offset: Size | None = None) -> SSAValue:
+def _as_strided(
+    s: Site, x: SSAValue, shape: Sequence[Size], strides: Sequence[Size], offset: Size | None = None
+) -> SSAValue:
     """It reads memory, so the source must be all of that memory."""
     example = s.example(0)
     source = s.describe(example, True)
@@ -166,8 +182,14 @@ def _as_strided(s: Site, x: SSAValue, shape: Sequence[Size], strides: Sequence[S
     whole = statically_known_true(example.untyped_storage().nbytes() == example.numel() * example.element_size())
     need(whole and same_layout(source.shape, source.layout, packed_strides(source.shape, order)), "its source has gaps")
     memory, own = s.b.reshape(s.b.permute(x, order), [source.numel]), axis_order(tuple(strides))
-    if not offset and s.out.numel == source.numel and same_layout(s.out.shape, tuple(strides), packed_strides(s.out.shape, own)):
-        return s.b.permute(s.b.reshape(memory, [shape[axis] for axis in own]), [own.index(axis) for axis in range(len(own))])
+    if (
+        not offset
+        and s.out.numel == source.numel
+        and same_layout(s.out.shape, tuple(strides), packed_strides(s.out.shape, own))
+    ):
+        return s.b.permute(
+            s.b.reshape(memory, [shape[axis] for axis in own]), [own.index(axis) for axis in range(len(own))]
+        )
     position = s.b.constant(offset or 0, dtypes.I64)
     for axis, (size, stride) in enumerate(zip(shape, strides, strict=True)):
         position = s.b.pointwise("add", position, s.b.pointwise("mul", s.b.iota(size, axis, len(shape)), stride))
@@ -186,7 +208,9 @@ def _advanced(s: Site, x: SSAValue, indices: Sequence[SSAValue | None]) -> tuple
     for axis, size in enumerate(shape):
         if axis in given:
             own = tensor_of(given[axis]).shape
-            full.append(s.b.reshape(given[axis], (1,) * (before + width - len(own)) + own + (1,) * (len(kept) - before)))
+            full.append(
+                s.b.reshape(given[axis], (1,) * (before + width - len(own)) + own + (1,) * (len(kept) - before))
+            )
         else:
             full.append(s.b.iota(size, kept.index(axis) + (width if kept.index(axis) >= before else 0), rank))
     extents = zip(*(tensor_of(index).shape for index in full), strict=True)
@@ -209,7 +233,9 @@ def _index_select(s: Site, x: SSAValue, dim: int, index: SSAValue) -> SSAValue:
     return s.b.op(cudnn.GatherOp, x, *_advanced(s, x, [*[None] * axis_of(x, dim), s.b.with_rank(index, 1)])[0])
 
 
-def _scatter(s: Site, base: SSAValue, updates: SSAValue, indices: Sequence[SSAValue], add: bool = False, wrap: bool = False) -> SSAValue:
+def _scatter(
+    s: Site, base: SSAValue, updates: SSAValue, indices: Sequence[SSAValue], add: bool = False, wrap: bool = False
+) -> SSAValue:
     dtype = tensor_of(base).dtype
     need(not add or not torch.are_deterministic_algorithms_enabled(), "its atomic sums are not deterministic")
     if add:
@@ -218,7 +244,9 @@ def _scatter(s: Site, base: SSAValue, updates: SSAValue, indices: Sequence[SSAVa
 
 
 @rule("index_put _unsafe_index_put")
-def _index_put(s: Site, x: SSAValue, indices: Sequence[SSAValue | None], values: SSAValue, accumulate: bool = False) -> SSAValue:
+def _index_put(
+    s: Site, x: SSAValue, indices: Sequence[SSAValue | None], values: SSAValue, accumulate: bool = False
+) -> SSAValue:
     full, shape = _advanced(s, x, indices)
     own = tensor_of(values).shape
     values = s.b.reshape(s.b.cast(values, s.out.dtype), own[max(len(own) - len(shape), 0) :])

@@ -29,7 +29,19 @@ class Symbols:
         if expr.is_Symbol:
             return sizes.of(self._symbol(expr, env))
         kind = type(expr).__name__
-        if kind not in ("Add", "Mul", "Pow", "PowByNatural", "FloorDiv", "CleanDiv", "Mod", "PythonMod", "Max", "Min", "Identity"):
+        if kind not in (
+            "Add",
+            "Mul",
+            "Pow",
+            "PowByNatural",
+            "FloorDiv",
+            "CleanDiv",
+            "Mod",
+            "PythonMod",
+            "Max",
+            "Min",
+            "Identity",
+        ):
             raise UnsupportedError(f"the size {expr} is not integer arithmetic")
         parts = [self._translate(part, env) for part in expr.args]
         match kind, parts:

@@ -79,7 +79,9 @@ class Body(Scalars):
             access = "lanes" if needed in self.varying else access
             lane = self.op("andi", self._atoms[self._indices[-1]], self.lanes - 1) if access == "vector" else 0
             address = self.select(needed, address, lane)
-        value = self.add(scalar.LoadOp.make([address], [scalar.stored_type(tensor.dtype)], buffer=buffer, access=access))
+        value = self.add(
+            scalar.LoadOp.make([address], [scalar.stored_type(tensor.dtype)], buffer=buffer, access=access)
+        )
         if access == "uniform":
             self.varying.discard(value)
         return self.from_stored(value, tensor.dtype)

@@ -115,7 +115,9 @@ class Elements:
         count = body.constant(0, kind)
         for tap in itertools.product(*map(range, op.window)):
             position = (*index[:2], *op.image_position(index[2:], tap))
-            outcome = body.op("maximumf" if op.mode == "max" else "addf", outcome, self.padded(op.operands[0], position, fill))
+            outcome = body.op(
+                "maximumf" if op.mode == "max" else "addf", outcome, self.padded(op.operands[0], position, fill)
+            )
             counts = body.holds(_inside(position, op.inputs[0].shape)) if op.mode == "average_inside" else None
             count = body.op("addf", count, 1 if counts is None else body.retype(counts, kind))
         return outcome if op.mode == "max" else body.op("divf", outcome, count)
@@ -141,7 +143,9 @@ class Elements:
         assert isinstance(op, cudnn.NormOp)
         if isinstance(op, cudnn.LayerNormOp):
             x = body.op("subf", x, self._reduce("mean", x))
-        x = body.op("mulf", x, body.op("rsqrt", body.op("addf", self._reduce("mean", body.op("mulf", x, x)), op.epsilon)))
+        x = body.op(
+            "mulf", x, body.op("rsqrt", body.op("addf", self._reduce("mean", body.op("mulf", x, x)), op.epsilon))
+        )
         for port, combine in (("scale", "mulf"), ("bias", "addf")):
             if operand := op.port(port):
                 x = body.op(combine, x, body.retype(self.at(operand, index), x.type))

@@ -16,7 +16,12 @@ _DIRECT: dict[str, tuple[str, str]] = {
     **{name: (name, "") for name in ("exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "rsqrt", "atan2")},
     **{name: (name, "") for name in ("sin", "cos", "tan", "tanh", "erf", "floor", "ceil", "trunc")},
     **{"add": ("addf", "addi"), "sub": ("subf", "subi"), "mul": ("mulf", "muli"), "div": ("divf", "")},
-    **{"maximum": ("maximumf", "maxsi"), "minimum": ("minimumf", "minsi"), "pow": ("powf", ""), "round": ("roundeven", "")},
+    **{
+        "maximum": ("maximumf", "maxsi"),
+        "minimum": ("minimumf", "minsi"),
+        "pow": ("powf", ""),
+        "round": ("roundeven", ""),
+    },
     **{"bitwise_and": ("", "andi"), "bitwise_or": ("", "ori"), "bitwise_xor": ("", "xori"), "fmod": ("", "remsi")},
 }
 

@@ -14,7 +14,14 @@ _DTYPES = {
     **{"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64},
 }
 _RENAMED: dict[str, Callable[..., torch.Tensor]] = {
-    **{"addf": torch.add, "addi": torch.add, "subf": torch.sub, "subi": torch.sub, "mulf": torch.mul, "muli": torch.mul},
+    **{
+        "addf": torch.add,
+        "addi": torch.add,
+        "subf": torch.sub,
+        "subi": torch.sub,
+        "mulf": torch.mul,
+        "muli": torch.mul,
+    },
     **{"divf": torch.div, "negf": torch.neg, "absf": torch.abs, "powf": torch.pow, "roundeven": torch.round},
     **{"maximumf": torch.maximum, "minimumf": torch.minimum, "maxsi": torch.maximum, "minsi": torch.minimum},
     **{"andi": torch.bitwise_and, "ori": torch.bitwise_or, "xori": torch.bitwise_xor},
@@ -23,7 +30,12 @@ _RENAMED: dict[str, Callable[..., torch.Tensor]] = {
     **dict.fromkeys(("divsi", "divui"), lambda a, b: torch.div(a, b.masked_fill(b == 0, 1), rounding_mode="trunc")),
 }
 _CONVERSIONS = ("extf", "truncf", "extsi", "trunci", "sitofp", "uitofp", "fptosi")
-_REDUCTIONS: dict[str, Callable[..., torch.Tensor]] = {"add": torch.sum, "mul": torch.prod, "max": torch.amax, "min": torch.amin}
+_REDUCTIONS: dict[str, Callable[..., torch.Tensor]] = {
+    "add": torch.sum,
+    "mul": torch.prod,
+    "max": torch.amax,
+    "min": torch.amin,
+}
 
 
 def flat_memory(tensor: torch.Tensor) -> torch.Tensor:
@@ -34,7 +46,10 @@ def flat_memory(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def grid(*extents: int) -> list[torch.Tensor]:
-    return [torch.arange(extent).view([-1 if a == axis else 1 for a in range(len(extents))]) for axis, extent in enumerate(extents)]
+    return [
+        torch.arange(extent).view([-1 if a == axis else 1 for a in range(len(extents))])
+        for axis, extent in enumerate(extents)
+    ]
 
 
 class BodyRunner:
@@ -66,7 +81,9 @@ class BodyRunner:
             case scalar.SizeOp():
                 return torch.tensor(self.sizes[op.slot])
             case arith.ConstantOp(value=builtin.IntegerAttr() | builtin.FloatAttr() as constant):
-                return torch.tensor(constant.value.data, dtype=torch.float64 if isinstance(constant, builtin.FloatAttr) else torch.int64)
+                return torch.tensor(
+                    constant.value.data, dtype=torch.float64 if isinstance(constant, builtin.FloatAttr) else torch.int64
+                )
             case scalar.LoadOp():
                 self._check_access(op, operands[0])
                 return self.memory[op.buffer][operands[0]]
@@ -75,9 +92,15 @@ class BodyRunner:
                     raise IndexError(op.message)
                 return operands[1]
             case scalar.ReduceOp():
-                return _REDUCTIONS[op.combine[:3]](operands[0].expand(*operands[0].shape[:-1], extents[-1]), -1, keepdim=True)
+                return _REDUCTIONS[op.combine[:3]](
+                    operands[0].expand(*operands[0].shape[:-1], extents[-1]), -1, keepdim=True
+                )
             case arith.CmpiOp() | arith.CmpfOp():
-                names = arith.CMPI_COMPARISON_OPERATIONS if isinstance(op, arith.CmpiOp) else arith.CMPF_COMPARISON_OPERATIONS
+                names = (
+                    arith.CMPI_COMPARISON_OPERATIONS
+                    if isinstance(op, arith.CmpiOp)
+                    else arith.CMPF_COMPARISON_OPERATIONS
+                )
                 relation = names[op.predicate.value.data]
                 holds = getattr(torch, relation[-2:])(*operands)
                 return holds & (operands[0] >= 0) if relation == "ult" else holds
@@ -91,7 +114,9 @@ class BodyRunner:
     def _store(self, op: scalar.StoreOp, offset: torch.Tensor, value: torch.Tensor, extents: Sequence[int]) -> None:
         self._check_access(op, offset)
         adds = op.combine == "atomic_add"
-        offset, value = (offset.expand(*extents), value.expand(*extents)) if adds else torch.broadcast_tensors(offset, value)
+        offset, value = (
+            (offset.expand(*extents), value.expand(*extents)) if adds else torch.broadcast_tensors(offset, value)
+        )
         self.memory[op.buffer].index_put_((offset,), value, accumulate=adds)
 
     def _check_access(self, op: scalar.MemoryOp, offset: torch.Tensor) -> None:
@@ -101,6 +126,10 @@ class BodyRunner:
             return
         vectors = offset.unflatten(-1, (-1, self.lanes))
         first, step = vectors[..., :1], int(op.access == "vector")
-        assert torch.equal(vectors, first + step * torch.arange(self.lanes)), f"the offsets of {op.name} are not {op.access}"
+        assert torch.equal(vectors, first + step * torch.arange(self.lanes)), (
+            f"the offsets of {op.name} are not {op.access}"
+        )
         width = min(self.lanes * memory.element_size(), VECTOR_BYTES)
-        assert not step or not ((memory.data_ptr() + first * memory.element_size()) % width).any(), f"{op.name} is misaligned"
+        assert not step or not ((memory.data_ptr() + first * memory.element_size()) % width).any(), (
+            f"{op.name} is misaligned"
+        )

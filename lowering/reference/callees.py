@@ -17,12 +17,17 @@ Json = Mapping[str, Any]
 def run_kernel(op: kernel.KernelOp, buffers: Sequence[torch.Tensor], sizes: Sequence[int]) -> None:
     runner = BodyRunner(buffers, sizes, op.lanes)
     if isinstance(op, kernel.LoopOp):
-        assert not op.resident or sizes[1] <= op.row_threads * op.unroll * op.lanes, "a resident row must fit its threads"
+        assert not op.resident or sizes[1] <= op.row_threads * op.unroll * op.lanes, (
+            "a resident row must fit its threads"
+        )
         runner.run(op.block, sizes[:2])
         return
     batch, m, n, k = sizes[:4]
     if isinstance(op, kernel.MatmulOp):
-        (left,), (right,) = runner.run(op.regions[0].block, (batch, m, k)), runner.run(op.regions[1].block, (batch, n, k))
+        (left,), (right,) = (
+            runner.run(op.regions[0].block, (batch, m, k)),
+            runner.run(op.regions[1].block, (batch, n, k)),
+        )
         runner.run(op.regions[2].block, (batch, m, n), left @ right.mT)
         return
     assert isinstance(op, kernel.GemmOp)
@@ -30,7 +35,9 @@ def run_kernel(op: kernel.KernelOp, buffers: Sequence[torch.Tensor], sizes: Sequ
     def matrices(buffer: int, rows: int, columns: int, strides: Sequence[int], row_major: bool = True) -> torch.Tensor:
         memory, (outer, between) = runner.memory[buffer], strides
         spans = (memory.data_ptr(), outer * memory.element_size(), between * memory.element_size())
-        assert outer and not any(span % VECTOR_BYTES for span in spans), "TMA needs addresses and strides in multiples of 16 bytes"
+        assert outer and not any(span % VECTOR_BYTES for span in spans), (
+            "TMA needs addresses and strides in multiples of 16 bytes"
+        )
         return memory.as_strided((batch, rows, columns), (between, outer, 1) if row_major else (between, 1, outer))
 
     left, right = matrices(0, m, k, sizes[4:6], op.a_k_major), matrices(1, n, k, sizes[6:8], op.b_k_major)
@@ -40,12 +47,24 @@ def run_kernel(op: kernel.KernelOp, buffers: Sequence[torch.Tensor], sizes: Sequ
 
 
 _POINTWISE: dict[str, Callable[..., torch.Tensor]] = {
-    **{name: getattr(torch, name.lower()) for name in ("ADD", "SUB", "MUL", "DIV", "NEG", "ABS", "EXP")},
-    **{"RELU_FWD": torch.relu, "TANH_FWD": torch.tanh, "SIGMOID_FWD": torch.sigmoid, "SWISH_FWD": F.silu, "GELU_FWD": F.gelu},
+    **{name: getattr(torch, name.lower()) for name in ("ADD", "SUB", "MUL", "DIV", "NEG", "ABS", "EXP", "LOG")},
+    **{
+        "RELU_FWD": torch.relu,
+        "TANH_FWD": torch.tanh,
+        "SIGMOID_FWD": torch.sigmoid,
+        "SWISH_FWD": F.silu,
+        "GELU_FWD": F.gelu,
+    },
     **{"GELU_APPROX_TANH_FWD": partial(F.gelu, approximate="tanh"), "CMP_GE": torch.ge},
     "BINARY_SELECT": lambda chosen, other, mask: torch.where(mask.bool(), chosen, other),
 }
-_DATA_TYPES = {"FLOAT": torch.float32, "HALF": torch.float16, "BFLOAT16": torch.bfloat16, "INT32": torch.int32, "BOOLEAN": torch.bool}
+_DATA_TYPES = {
+    "FLOAT": torch.float32,
+    "HALF": torch.float16,
+    "BFLOAT16": torch.bfloat16,
+    "INT32": torch.int32,
+    "BOOLEAN": torch.bool,
+}
 
 
 def run_backend(descriptors: Sequence[Json], buffers: Sequence[torch.Tensor]) -> None:
@@ -59,7 +78,9 @@ def run_backend(descriptors: Sequence[Json], buffers: Sequence[torch.Tensor]) ->
         if described.get("IS_VIRTUAL"):
             return held[number]
         buffer = buffers[described["UNIQUE_ID"]]
-        assert buffer.dtype == _DATA_TYPES[described["DATA_TYPE"]] and buffer.data_ptr() % described["BYTE_ALIGNMENT"] == 0
+        assert (
+            buffer.dtype == _DATA_TYPES[described["DATA_TYPE"]] and buffer.data_ptr() % described["BYTE_ALIGNMENT"] == 0
+        )
         return buffer.as_strided(described["DIMENSIONS"], described["STRIDES"])
 
     is_attention = any(entry["type"] == "REDUCTION" for entry in descriptors)

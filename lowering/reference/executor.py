@@ -50,11 +50,15 @@ def run(module: ModuleOp, arguments: Sequence[Any], *, without_cudnn: bool = Fal
     """The module's shapes must have been inferred. Arguments that it writes are changed."""
     function = cudnn.function_of(module)
     if isinstance(function, plan.ProgramOp):
-        return Executable(Program(export_plan(module), {}), cpu_launchers(module, without_cudnn=without_cudnn))(arguments)
+        return Executable(Program(export_plan(module), {}), cpu_launchers(module, without_cudnn=without_cudnn))(
+            arguments
+        )
     symbols: dict[str, int] = {}
     for name, (position, part, axis, factor, constant) in function.symbol_sources().items():
         given = arguments[position]
-        symbols[name] = ((given if part == "value" else given.shape[axis] if part == "shape" else given.stride(axis)) - constant) // factor
+        symbols[name] = (
+            (given if part == "value" else given.shape[axis] if part == "shape" else given.stride(axis)) - constant
+        ) // factor
     with torch.no_grad():
         return _Walker(module, symbols, without_cudnn).block(function.block, arguments)
 
@@ -98,11 +102,17 @@ class _Walker:
                 return [self._empty(op.result).copy_(operands[0])]
             case DispatchOp() | ChoiceOp():
                 outcomes = self.block(op.regions[-1 if self.without_cudnn else 0].block, operands)
-                return [self._empty(result).copy_(outcome) for result, outcome in zip(op.results, outcomes, strict=True)]
+                return [
+                    self._empty(result).copy_(outcome) for result, outcome in zip(op.results, outcomes, strict=True)
+                ]
             case CallOp():
-                results = [operands[0] if op.in_place and result is op.result else self._empty(result) for result in op.results]
+                results = [
+                    operands[0] if op.in_place and result is op.result else self._empty(result) for result in op.results
+                ]
                 callee = self.callees[op.symbol]
-                data = {"descriptors": self.known(descriptors_of(callee))} if isinstance(callee, backend.GraphOp) else {}
+                data = (
+                    {"descriptors": self.known(descriptors_of(callee))} if isinstance(callee, backend.GraphOp) else {}
+                )
                 _run_callee(callee, data, [*operands, *results], self.known(op.sizes))
                 return results
             case _:
@@ -113,9 +123,19 @@ class _Walker:
 
     def _view(self, base: torch.Tensor, value: SSAValue, offset: Size) -> torch.Tensor:
         tensor = tensor_of(value)
-        return base.as_strided(self.known(tensor.shape), self.known(tensor.layout), base.storage_offset() + self.known(offset))
+        return base.as_strided(
+            self.known(tensor.shape), self.known(tensor.layout), base.storage_offset() + self.known(offset)
+        )
 
     def _empty(self, value: SSAValue, strides: sizes.Sizes | None = None) -> torch.Tensor:
         tensor = tensor_of(value)
-        shape, dtype, strides = self.known(tensor.shape), getattr(torch, tensor.dtype.torch_name), strides or tensor.strides
-        return torch.empty(shape, dtype=dtype) if strides is None else torch.empty_strided(shape, self.known(strides), dtype=dtype)
+        shape, dtype, strides = (
+            self.known(tensor.shape),
+            getattr(torch, tensor.dtype.torch_name),
+            strides or tensor.strides,
+        )
+        return (
+            torch.empty(shape, dtype=dtype)
+            if strides is None
+            else torch.empty_strided(shape, self.known(strides), dtype=dtype)
+        )

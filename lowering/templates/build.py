@@ -17,7 +17,9 @@ def cuda_major() -> int:
     return cutlass.CUDA_VERSION.major
 
 
-def export_object(op: kernel.KernelOp, template: tuple[str, str], target: Target, name: str, path: Path, keep: str = "") -> None:
+def export_object(
+    op: kernel.KernelOp, template: tuple[str, str], target: Target, name: str, path: Path, keep: str = ""
+) -> None:
     """`template` names a module beside this one and its class. `keep` may be "ptx" or "cubin", left beside the object."""
     modern = target.capability >= _ARCH_SPECIFIC_FROM
     traced = getattr(importlib.import_module(f".{template[0]}", __package__), template[1])(op, chained=modern)

@@ -54,9 +54,13 @@ def describe_results(op: kernel.GemmOp, addresses: Sequence[Int64], sizes: Seque
     described: list[tuple[Any, Any]] = []
     for number, buffer in enumerate(op.tiled):
         element = BITS[op.buffers[buffer].bytes]
-        tensor = matrices(element, addresses[buffer], (m, n, batch), (strides[2 * number], strides[2 * number + 1]), False)
+        tensor = matrices(
+            element, addresses[buffer], (m, n, batch), (strides[2 * number], strides[2 * number + 1]), False
+        )
         staging = cute.slice_(_staging_layout(op, buffer), (None, None, 0))
-        atom, tiles = cpasync.make_tiled_tma_atom(cpasync.CopyBulkTensorTileS2GOp(), tensor, staging, (SLAB_ROWS, slab_columns(op)))
+        atom, tiles = cpasync.make_tiled_tma_atom(
+            cpasync.CopyBulkTensorTileS2GOp(), tensor, staging, (SLAB_ROWS, slab_columns(op))
+        )
         described.append((atom, tiles))
     return described
 
@@ -75,7 +79,9 @@ class _Element:
 class Epilogue:
     """One warp's work on one tile. Making it starts the first side loads, so make it before the main loop."""
 
-    def __init__(self, op: kernel.GemmOp, body: Evaluator, tile: Tile, slabs: Sequence[Slab], spare_registers: int) -> None:
+    def __init__(
+        self, op: kernel.GemmOp, body: Evaluator, tile: Tile, slabs: Sequence[Slab], spare_registers: int
+    ) -> None:
         self.op, self.body, self.tile, self.slabs = op, body, tile, slabs
         self.width = slab_columns(op)
         self._batch = raw(Int64(tile.batch))
@@ -122,7 +128,10 @@ class Epilogue:
         op, body = self.op, self.body
         used = 0
         for number, (slab, elements) in enumerate(zip(self.slabs, self.elements, strict=True)):
-            points = [Point((*e.point.arguments[:3], tracing.pack([accumulator(i) for i in e.accumulators]))) for e in elements]
+            points = [
+                Point((*e.point.arguments[:3], tracing.pack([accumulator(i) for i in e.accumulators])))
+                for e in elements
+            ]
             for buffer, result, yielded in zip(op.tiled, results, body.yielded, strict=True):
                 values = [tracing.splat(body.value(yielded, point), op.lanes) for point in points]
                 if used == 0 or used >= op.slabs:  # the first wait covers the last tile's stores, which are long done
@@ -137,7 +146,15 @@ class Epilogue:
                         body.store(store, *outcome, lanes=op.lanes)
             self._preload(number + self._ahead)
 
-    def _send(self, buffer: int, result: tuple[Any, Any], staging: Any, slab: Slab, elements: list[_Element], values: list[Value]) -> None:
+    def _send(
+        self,
+        buffer: int,
+        result: tuple[Any, Any],
+        staging: Any,
+        slab: Slab,
+        elements: list[_Element],
+        values: list[Value],
+    ) -> None:
         op, size = self.op, self.op.buffers[buffer].bytes
         row_bytes = self.width * size
         memory = Memory.at(Int32(staging.toint()), tracing.element_type(values[0]), SHARED)
@@ -150,7 +167,9 @@ class Epilogue:
         atom, tensor = result
         source = shared_tensor(staging, BITS[size], _staging_layout(op, buffer))
         slabs = cute.local_tile(tensor, (SLAB_ROWS, self.width), (None, None, None))
-        shared, tiles = cpasync.tma_partition(atom, 0, cute.make_layout(1), cute.group_modes(source, 0, 2), cute.group_modes(slabs, 0, 2))
+        shared, tiles = cpasync.tma_partition(
+            atom, 0, cute.make_layout(1), cute.group_modes(source, 0, 2), cute.group_modes(slabs, 0, 2)
+        )
         row = self.tile.m * (op.tile_m // SLAB_ROWS) + slab.row
         column = self.tile.n * (op.tile_n // self.width) + slab.column
         cute.copy(atom, shared[None, 0], tiles[None, row, column, self.tile.batch])

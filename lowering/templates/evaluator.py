@@ -15,7 +15,10 @@ from ...dialects import kernel, scalar
 from . import tracing
 from .tracing import Memory, Value, emit, lanes_of, pack, raw, scalar_type, splat, unpack
 
-_APPROXIMATE = {"math.exp2": ("ex2.approx.ftz.f32 $0, $1;", "=f,f"), "arith.divf": ("div.approx.ftz.f32 $0, $1, $2;", "=f,f,f")}
+_APPROXIMATE = {
+    "math.exp2": ("ex2.approx.ftz.f32 $0, $1;", "=f,f"),
+    "arith.divf": ("div.approx.ftz.f32 $0, $1, $2;", "=f,f,f"),
+}
 
 
 @dataclass(frozen=True)
@@ -89,7 +92,9 @@ class Evaluator:
                 if missing := [entry for entry in operands if self._key(*entry) not in self._known]:
                     pending += reversed(missing)
                 else:
-                    self.assign(value, at, self._apply(op, at, [self._known[self._key(*entry)][0] for entry in operands]))
+                    self.assign(
+                        value, at, self._apply(op, at, [self._known[self._key(*entry)][0] for entry in operands])
+                    )
         return self._known[self._key(wanted, point)][0]
 
     def prepare_store(self, op: scalar.StoreOp, point: Point) -> tuple[Value, Value]:
@@ -130,7 +135,9 @@ class Evaluator:
         operands = [splat(operand, lanes) for operand in operands]
         flags = op.properties.get("fastmath")
         if isinstance(flags, arith.FastMathFlagsAttr) and flags.data and op.name in _APPROXIMATE:
-            return pack([tracing.ptx(*_APPROXIMATE[op.name], kind, *lane) for lane in zip(*map(unpack, operands), strict=True)])
+            return pack(
+                [tracing.ptx(*_APPROXIMATE[op.name], kind, *lane) for lane in zip(*map(unpack, operands), strict=True)]
+            )
         attributes = {}
         if isinstance(op, arith.CmpiOp | arith.CmpfOp):
             attributes["predicate"] = ir.IntegerAttr.get(scalar_type("i64"), op.predicate.value.data)

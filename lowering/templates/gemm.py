@@ -38,7 +38,9 @@ class Factor:
         tensor = matrices(self.element, addresses[self.number], extents, self.strides(sizes), not self.k_major)
         load = cpasync.CopyBulkTensorTileG2SMulticastOp() if self.sharers > 1 else cpasync.CopyBulkTensorTileG2SOp()
         stage = cute.slice_(self.layout(), (None, None, 0))
-        atom, tiles = cpasync.make_tiled_tma_atom(load, tensor, stage, (self.outer, GEMM_TILE_K), num_multicast=self.sharers)
+        atom, tiles = cpasync.make_tiled_tma_atom(
+            load, tensor, stage, (self.outer, GEMM_TILE_K), num_multicast=self.sharers
+        )
         return atom, tiles
 
 
@@ -79,7 +81,9 @@ class Block:
 
         def load_tile(number: Int32, stage: Int32, phase: Int32) -> list[Value]:
             tile = scheduler.tile(number)
-            copies = [self._partition(f, *operands[f.number], (tile.m, tile.n)[f.number], tile.batch) for f in self.factors]
+            copies = [
+                self._partition(f, *operands[f.number], (tile.m, tile.n)[f.number], tile.batch) for f in self.factors
+            ]
 
             def load_stage(k: Int32, stage: Int32, phase: Int32) -> list[Value]:
                 at = Position(stage, phase)
@@ -101,7 +105,9 @@ class Block:
         tiles = cute.local_tile(tensor, (factor.outer, GEMM_TILE_K), (outer, None, own_batch))
         share = self.scheduler.rank() if factor.sharers > 1 else 0
         stages = cute.group_modes(self.stages[factor.number], 0, 2)
-        return cpasync.tma_partition(atom, share, cute.make_layout(factor.sharers), stages, cute.group_modes(tiles, 0, 2))
+        return cpasync.tma_partition(
+            atom, share, cute.make_layout(factor.sharers), stages, cute.group_modes(tiles, 0, 2)
+        )
 
 
 class GemmTemplate(Template):

@@ -65,7 +65,9 @@ class _Consumer:
     def _mma(self, accumulate: Value) -> Any:
         majors = [OperandMajorMode.K if factor.k_major else OperandMajorMode.MN for factor in self.block.factors]
         element, shape = self.block.factors[0].element, (MMA_M, self.op.tile_n, MMA_K)
-        mma = cute.make_tiled_mma(warpgroup.MmaF16BF16Op(element, cutlass.Float32, shape, warpgroup.OperandSource.SMEM, *majors))
+        mma = cute.make_tiled_mma(
+            warpgroup.MmaF16BF16Op(element, cutlass.Float32, shape, warpgroup.OperandSource.SMEM, *majors)
+        )
         mma.set(warpgroup.Field.ACCUMULATE, accumulate)
         return mma
 
@@ -82,7 +84,11 @@ class _Consumer:
             places = [(row, column) for column in columns for row in rows]
             return tuple(Run(*place, (start + 2 * i, start + 2 * i + 1)) for i, place in enumerate(places))
 
-        return [Slab(row, slab, runs(band, slab)) for slab in range(self.op.tile_n // width) for band, row in enumerate(bands)]
+        return [
+            Slab(row, slab, runs(band, slab))
+            for slab in range(self.op.tile_n // width)
+            for band, row in enumerate(bands)
+        ]
 
     def run(self) -> None:
         op, block = self.op, self.block

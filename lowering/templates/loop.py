@@ -55,7 +55,9 @@ class _RowThread:
             self.part, self.row_in_block = tracing.divide(self.thread, template.rows_per_block)
         else:
             self.row_in_block, self.part = tracing.divide(self.thread, op.row_threads)
-        row = block * template.rows_per_block + Int64(self.row_in_block) if template.reduces else Int64(self.row_in_block)
+        row = (
+            block * template.rows_per_block + Int64(self.row_in_block) if template.reduces else Int64(self.row_in_block)
+        )
         self.row_inside, self.row = row < rows, raw(lesser(row, rows - 1))
         self.held = self._chunks(Int64(0) if template.reduces else block * template.span)
         self.holds_all = op.resident or not template.reduces
@@ -64,14 +66,19 @@ class _RowThread:
         op = self.op
         firsts = [start + Int64((self.part + step * op.row_threads) * op.lanes) for step in range(op.unroll)]
         last = self.columns - op.lanes
-        return [_Chunk(Point((self.row, Lanes(raw(lesser(first, last)), op.lanes))), first < self.columns) for first in firsts]
+        return [
+            _Chunk(Point((self.row, Lanes(raw(lesser(first, last)), op.lanes))), first < self.columns)
+            for first in firsts
+        ]
 
     def _sweep(self, state: list[Value], visit: Callable[..., list[Value]]) -> list[Value]:
         """`state = visit(chunks, *state)` over this thread's part of the row."""
         if self.holds_all:
             return visit(self.held, *state)
         with self.body.scope():
-            return tracing.loop(0, self.columns, self.template.span, state, lambda at, *state: visit(self._chunks(at), *state))
+            return tracing.loop(
+                0, self.columns, self.template.span, state, lambda at, *state: visit(self._chunks(at), *state)
+            )
 
     def reduce(self, op: scalar.ReduceOp) -> None:
         kind = tracing.scalar_type(str(op.result.type))
@@ -82,7 +89,10 @@ class _RowThread:
 
         def visit(chunks: list[_Chunk], total: Value) -> list[Value]:
             vectors = [tracing.splat(self.body.value(op.operands[0], chunk.point), self.op.lanes) for chunk in chunks]
-            parts = [tracing.select(c.inside, _tree(combine, tracing.unpack(v)), identity) for c, v in zip(chunks, vectors, strict=True)]
+            parts = [
+                tracing.select(c.inside, _tree(combine, tracing.unpack(v)), identity)
+                for c, v in zip(chunks, vectors, strict=True)
+            ]
             return [combine(total, _tree(combine, parts))]
 
         (total,) = self._sweep([identity], visit)
@@ -132,4 +142,8 @@ def _identity(combine: str, bits: int) -> float:
 
 def _tree(combine: Callable[[Value, Value], Value], values: list[Value]) -> Value:
     half = len(values) // 2
-    return reduce(combine, values) if len(values) <= 2 else combine(_tree(combine, values[:half]), _tree(combine, values[half:]))
+    return (
+        reduce(combine, values)
+        if len(values) <= 2
+        else combine(_tree(combine, values[:half]), _tree(combine, values[half:]))
+    )

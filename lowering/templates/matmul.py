@@ -20,7 +20,9 @@ _PITCH = TILE + PATCH
 class _Operand:
     """Moves one operand's tiles through registers into shared memory, as [k][row or column]."""
 
-    def __init__(self, body: Evaluator, k_major: bool, kind: Any, batch: Value, start: Int64, extent: Int64, k: Int64) -> None:
+    def __init__(
+        self, body: Evaluator, k_major: bool, kind: Any, batch: Value, start: Int64, extent: Int64, k: Int64
+    ) -> None:
         self.body, self.batch, self.k = body, batch, k
         self.tile = Memory.shared(kind, DEPTH * _PITCH)
         self.zero = tracing.constant(0, kind)
@@ -36,7 +38,9 @@ class _Operand:
         with self.body.scope():
             for outer, (_, depth) in zip(self.outers, self.places, strict=True):
                 k = k_start + Int64(depth)
-                element = self.body.value(self.body.yielded[0], Point((self.batch, outer, Lanes(raw(lesser(k, self.k - 1)), 1))))
+                element = self.body.value(
+                    self.body.yielded[0], Point((self.batch, outer, Lanes(raw(lesser(k, self.k - 1)), 1)))
+                )
                 elements.append(tracing.select(k < self.k, element, self.zero))
         return elements
 

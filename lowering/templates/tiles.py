@@ -48,12 +48,16 @@ class TileScheduler:
         batch, in_batch = divide(number, self.rows * self.columns)
         band, in_band = divide(in_batch, self.group * self.columns)
         column, row = divide(in_band, lesser(self.group, self.rows - band * self.group))
-        column = Int32(select((band & 1) == 1, self.columns - 1 - column, column))  # turn back, onto columns still in L2
+        column = Int32(
+            select((band & 1) == 1, self.columns - 1 - column, column)
+        )  # turn back, onto columns still in L2
         m = (band * self.group + row) * op.cluster_m + (self.rank() if op.cluster_m > 1 else 0)
         return Tile(batch, m, column * op.cluster_n + (self.rank() if op.cluster_n > 1 else 0))
 
 
-def matrices(element: Any, address: Int64, extents: tuple[Int64, Int64, Int64], strides: tuple[Int64, Int64], first_fast: bool) -> Any:
+def matrices(
+    element: Any, address: Int64, extents: tuple[Int64, Int64, Int64], strides: tuple[Int64, Int64], first_fast: bool
+) -> Any:
     """A (rows, columns, batch) tensor. A batch stride of 0 makes it one matrix."""
     rows, columns, batch = extents
     row_stride, batch_stride = strides
@@ -70,7 +74,9 @@ def swizzled(element: Any, shape: tuple[int, int, int], first_fast: bool) -> Any
     """The shared-memory layout of `shape[2]` tiles, under the widest swizzle that fits their contiguous axis."""
     row_bytes = shape[0 if first_fast else 1] * element.width // 8
     kind = warpgroup.SmemLayoutAtomKind[f"{'MN' if first_fast else 'K'}_SW{128 if row_bytes % 128 == 0 else 64}"]
-    return cute.tile_to_shape(warpgroup.make_smem_layout_atom(kind, element), shape, order=(1, 0, 2) if first_fast else (0, 1, 2))
+    return cute.tile_to_shape(
+        warpgroup.make_smem_layout_atom(kind, element), shape, order=(1, 0, 2) if first_fast else (0, 1, 2)
+    )
 
 
 def shared_tensor(pointer: Any, element: Any, layout: Any) -> Any:

@@ -100,12 +100,16 @@ def either(condition: Value, then: Callable[[], None], otherwise: Callable[[], N
     cutlass.if_generate(condition, then, otherwise)
 
 
-def loop(start: Value, stop: Value, step: Value, state: Sequence[Value], body: Callable[..., Sequence[Value]]) -> list[Value]:
+def loop(
+    start: Value, stop: Value, step: Value, state: Sequence[Value], body: Callable[..., Sequence[Value]]
+) -> list[Value]:
     """`state = body(index, *state)` for each index, not unrolled. The index has the type of `stop`."""
     number = type(stop)
 
     def like_state(values: Sequence[Value]) -> list[Value]:
-        return [type(old)(new) if isinstance(old, cutlass.Numeric) else new for old, new in zip(state, values, strict=True)]
+        return [
+            type(old)(new) if isinstance(old, cutlass.Numeric) else new for old, new in zip(state, values, strict=True)
+        ]
 
     op = scf.ForOp(*(raw(number(bound)) for bound in (start, stop, step)), [raw(value) for value in state])
     op.attributes["loop_annotation"] = cutlass.LoopUnroll(count=1)
@@ -132,7 +136,9 @@ class Memory:
 
     def address(self, offset: Value) -> Value:
         index = raw(Int32(offset) if isinstance(offset, int) else offset)
-        return llvm.getelementptr(self.pointer.type, self.pointer, [index], [_DYNAMIC_INDEX], self.kind, no_wrap_flags="None")
+        return llvm.getelementptr(
+            self.pointer.type, self.pointer, [index], [_DYNAMIC_INDEX], self.kind, no_wrap_flags="None"
+        )
 
     def load(self, offset: Value, lanes: int = 1) -> Value:
         return llvm.load(with_lanes(self.kind, lanes), self.address(offset), alignment=self._alignment(lanes))

@@ -22,7 +22,9 @@ _FUSED_CHANNEL_MULTIPLE = 8
 class BackendEngine(Engine):
     name = "cudnn"
     public_name = "cudnn"
-    capabilities = Capabilities(ops=(cudnn.ProductOp, cudnn.PoolOp, cudnn.SdpaOp), dtypes=(BF16, F16, F32), cudnn_from=(9, 11))
+    capabilities = Capabilities(
+        ops=(cudnn.ProductOp, cudnn.PoolOp, cudnn.SdpaOp), dtypes=(BF16, F16, F32), cudnn_from=(9, 11)
+    )
     evaluates_bodies = False
 
     def objections(self, anchor: Operation, target: Target) -> Iterator[str]:

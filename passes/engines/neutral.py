@@ -10,7 +10,15 @@ from ...dialects.target import Target
 from .base import LAUNCH_SECONDS, PLAIN_FLOPS, Capabilities, Engine, Offer, roofline_seconds
 from .layout_rules import Exactly, LayoutRule
 
-ELEMENTWISE = (cudnn.ViewOp, cudnn.PointwiseOp, cudnn.ConstantOp, cudnn.IotaOp, cudnn.ConcatenateOp, cudnn.PadOp, cudnn.GatherOp)
+ELEMENTWISE = (
+    cudnn.ViewOp,
+    cudnn.PointwiseOp,
+    cudnn.ConstantOp,
+    cudnn.IotaOp,
+    cudnn.ConcatenateOp,
+    cudnn.PadOp,
+    cudnn.GatherOp,
+)
 """The ops that a scalar body can compute at any index."""
 
 MOST_POOL_TAPS = 32

@@ -33,7 +33,11 @@ def left_padded(fill, dtype=BF16):
 for dtype in (BF16, F16):
     name = str(dtype)[6:]
     case(f"attention-{name}", attend, partial(qkv, 2, 4, 65, 65, 64, dtype=dtype), "cudnn")
-    case(f"attention_left_padding-{name}", attend, lambda d=dtype: (*qkv(1, 2, 8, 8, 32, dtype=d), left_padded(torch.finfo(d).min, d)))
+    case(
+        f"attention_left_padding-{name}",
+        attend,
+        lambda d=dtype: (*qkv(1, 2, 8, 8, 32, dtype=d), left_padded(torch.finfo(d).min, d)),
+    )
 for length in (1, 47, 63, 64, 127, 129, 200):
     case(f"attention_causal-{length}", partial(attend, is_causal=True), partial(qkv, 1, 2, length, length, 64))
     case(f"attention_padded-{length}", attend, lambda n=length: (*qkv(2, 2, n, n, 32), padding([n, (n + 1) // 2], n)))
@@ -52,10 +56,18 @@ case("attention_very_negative_logits", attend, lambda: (*qkv(1, 1, 64, 64, 64), 
 for scale in (0.0, -0.3):
     case(f"attention_scale_{scale}", partial(attend, is_causal=True, scale=scale), partial(qkv, 1, 2, 40, 40, 64))
     case(f"attention_unmasked_scale_{scale}", partial(attend, scale=scale), partial(qkv, 1, 2, 40, 40, 64))
-case("attention_f32", partial(attend, is_causal=True, enable_gqa=True), partial(qkv, 2, 4, 33, 33, 16, key_heads=2, dtype=F32))
+case(
+    "attention_f32",
+    partial(attend, is_causal=True, enable_gqa=True),
+    partial(qkv, 2, 4, 33, 33, 16, key_heads=2, dtype=F32),
+)
 case("attention_odd_head_dim", attend, lambda: (*qkv(2, 2, 20, 20, 20), padding([20, 0], 20)))
 case("attention_three_axes", attend, lambda: tuple(rand(3, 20, 32) for _ in range(3)), "cudnn")
 case("attention_to_itself", lambda x: attend(x, x, x), lambda: (rand(1, 2, 24, 32),), "cudnn")
-case("attention_odd_rows", lambda x: attend(*[x[..., :64].unflatten(2, (2, 32)).transpose(1, 2)] * 3), lambda: (rand(2, 24, 65),))
+case(
+    "attention_odd_rows",
+    lambda x: attend(*[x[..., :64].unflatten(2, (2, 32)).transpose(1, 2)] * 3),
+    lambda: (rand(2, 24, 65),),
+)
 case("attention_no_batch", attend, partial(qkv, 0, 10, 3952, 3952, 64))
 case("attention_spelled_out", lambda q, k, v: (q @ k.mT * 0.125).softmax(-1) @ v, partial(qkv, 2, 2, 50, 50, 64))

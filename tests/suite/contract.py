@@ -22,7 +22,9 @@ class InFloat64(TorchFunctionMode):
     def __torch_function__(self, func, types, args=(), kwargs=None):
         if func in (torch.Tensor.float, torch.Tensor.half, torch.Tensor.bfloat16):
             return args[0].double()
-        args, kwargs = tree_map_only(torch.dtype, lambda d: torch.float64 if d.is_floating_point else d, (args, kwargs or {}))
+        args, kwargs = tree_map_only(
+            torch.dtype, lambda d: torch.float64 if d.is_floating_point else d, (args, kwargs or {})
+        )
         return func(*args, **kwargs)
 
 
@@ -50,7 +52,9 @@ def assert_meets_contract(ours, eager, reference):
                 ulp = torch.finfo(peer.dtype).eps * measure(want[finite].abs())
                 # Where eager is the reference itself, there is no error of its own to double.
                 allowed = 2 * measure(errors[1]) + ulp * (64 if peer.dtype == torch.float64 else 1)
-                assert measure(errors[0]) <= allowed, f"error {measure(errors[0]):.3g}, eager's {measure(errors[1]):.3g}"
+                assert measure(errors[0]) <= allowed, (
+                    f"error {measure(errors[0]):.3g}, eager's {measure(errors[1]):.3g}"
+                )
 
 
 def assert_same_strides(ours, eager):

@@ -22,48 +22,103 @@ for engine in ("gemm", "cudnn", "matmul"):
             case(
                 f"bmm-{engine}-{'t' if a_t else 'n'}{'t' if b_t else 'n'}",
                 torch.bmm,
-                lambda a_t=a_t, b_t=b_t: (rand(3, 88, 200).mT if a_t else rand(3, 200, 88), rand(3, 152, 88).mT if b_t else rand(3, 88, 152)),
+                lambda a_t=a_t, b_t=b_t: (
+                    rand(3, 88, 200).mT if a_t else rand(3, 200, 88),
+                    rand(3, 152, 88).mT if b_t else rand(3, 88, 152),
+                ),
                 engine,
                 prefer=engine,
             )
-    case(f"shared_batch-{engine}", lambda a, b: torch.bmm(a.expand(5, -1, -1), b), lambda: (rand(1, 72, 64), rand(5, 64, 40)), prefer=engine)
+    case(
+        f"shared_batch-{engine}",
+        lambda a, b: torch.bmm(a.expand(5, -1, -1), b),
+        lambda: (rand(1, 72, 64), rand(5, 64, 40)),
+        prefer=engine,
+    )
     case(
         f"residual-{engine}",
         lambda x, w, b, r: (F.linear(x, w, b) + r).relu(),
         lambda: (rand(3, 50, 64), weight(96, 64), rand(96), rand(3, 50, 96)),
         prefer=engine,
     )
-    case(f"odd_rows-{engine}", lambda x, w: x[:, :64] @ w[:, :64].T, lambda: (rand(70, 65), weight(48, 65)), prefer=engine)
+    case(
+        f"odd_rows-{engine}",
+        lambda x, w: x[:, :64] @ w[:, :64].T,
+        lambda: (rand(70, 65), weight(48, 65)),
+        prefer=engine,
+    )
 
 # Several waves of tiles, more K tiles than stages, and edges on every axis.
 TILES = [(128, 256, 0), (128, 192, 0), (128, 128, 0), (128, 96, 0), (128, 64, 0), (256, 128, 0)]
 TILES += [(128, 192, 1), (128, 128, 1), (64, 256, 1), (64, 128, 1), (64, 64, 1), (64, 32, 1)]
 for number, (tile_m, tile_n, pingpong) in enumerate(TILES):
     for cluster_m, cluster_n in [(1, 1), (2, 1), (1, 2)]:
-        knobs = {"tile_m": tile_m, "tile_n": tile_n, "pingpong": pingpong, "cluster_m": cluster_m, "cluster_n": cluster_n}
+        knobs = {
+            "tile_m": tile_m,
+            "tile_n": tile_n,
+            "pingpong": pingpong,
+            "cluster_m": cluster_m,
+            "cluster_n": cluster_n,
+        }
         transposed = (number + cluster_m + 2 * cluster_n) % 2
         case(
             f"tile-{tile_m}x{tile_n}-{'pingpong' if pingpong else 'cooperative'}-{cluster_m}x{cluster_n}",
             lambda a, b, c: torch.baddbmm(c, a, b),
-            lambda t=transposed: (*((rand(9, 600, 648).mT, rand(9, 600, 552)) if t else (rand(9, 648, 600), rand(9, 552, 600).mT)), rand(552)),
+            lambda t=transposed: (
+                *((rand(9, 600, 648).mT, rand(9, 600, 552)) if t else (rand(9, 648, 600), rand(9, 552, 600).mT)),
+                rand(552),
+            ),
             "gemm",
             knobs={"gemm": knobs},
         )
 
 for dtype in (F32, F64):
     case(f"linear_gelu-{str(dtype)[6:]}", linear_gelu, linear(130, 70, 300, dtype), "matmul")
-case("addmm_scaled", lambda c, a, b: torch.addmm(c, a, b, alpha=0.5, beta=0.5), lambda: (rand(64, 64), rand(64, 64), rand(64, 64)), "gemm")
-case("addmm_ignores_nan", lambda c, a, b: torch.addmm(c * torch.nan, a, b, beta=0), lambda: (rand(8, 8), rand(8, 8), rand(8, 8)), "gemm")
+case(
+    "addmm_scaled",
+    lambda c, a, b: torch.addmm(c, a, b, alpha=0.5, beta=0.5),
+    lambda: (rand(64, 64), rand(64, 64), rand(64, 64)),
+    "gemm",
+)
+case(
+    "addmm_ignores_nan",
+    lambda c, a, b: torch.addmm(c * torch.nan, a, b, beta=0),
+    lambda: (rand(8, 8), rand(8, 8), rand(8, 8)),
+    "gemm",
+)
 case("bias_along_rows", lambda a, b, c: a @ b + c[:, None], lambda: (rand(64, 64), rand(64, 64), rand(64)), "gemm")
-case("rounded_then_biased", lambda a, b, c: (a @ b).to(BF16) + c, lambda: (rand(40, 50, dtype=F32), rand(50, 30, dtype=F32), rand(30, dtype=F32)), "matmul")
-case("two_results", lambda x, w, b: (y := F.linear(x, w, b), F.silu(y).float(), y > 0.25e9), linear(150, 192, 64), "gemm")
+case(
+    "rounded_then_biased",
+    lambda a, b, c: (a @ b).to(BF16) + c,
+    lambda: (rand(40, 50, dtype=F32), rand(50, 30, dtype=F32), rand(30, dtype=F32)),
+    "matmul",
+)
+case(
+    "two_results", lambda x, w, b: (y := F.linear(x, w, b), F.silu(y).float(), y > 0.25e9), linear(150, 192, 64), "gemm"
+)
 case("transposed_result", lambda x, w, b: F.linear(x, w, b).T.contiguous(), linear(150, 72, 64), "gemm")
-case("swiglu", lambda x, g, u: F.silu(F.linear(x, g)) * F.linear(x, u), lambda: (rand(100, 64), weight(128, 64), weight(128, 64)), "gemm gemm")
-case("chained", lambda x, w, v: F.linear(F.linear(x, w).relu(), v), lambda: (rand(100, 64), weight(50, 64), weight(24, 50)))
+case(
+    "swiglu",
+    lambda x, g, u: F.silu(F.linear(x, g)) * F.linear(x, u),
+    lambda: (rand(100, 64), weight(128, 64), weight(128, 64)),
+    "gemm gemm",
+)
+case(
+    "chained",
+    lambda x, w, v: F.linear(F.linear(x, w).relu(), v),
+    lambda: (rand(100, 64), weight(50, 64), weight(24, 50)),
+)
 case("gram", lambda x: x @ x.T, lambda: (rand(100, 64),), "gemm")
-case("split_heads", lambda x, w, b: F.linear(x, w, b).view(4, 25, 3, 32).transpose(1, 2) * 2, linear(100, 96, 64), "gemm")
+case(
+    "split_heads", lambda x, w, b: F.linear(x, w, b).view(4, 25, 3, 32).transpose(1, 2) * 2, linear(100, 96, 64), "gemm"
+)
 case("four_axes", lambda a, b: a @ b, lambda: (rand(2, 3, 20, 16), rand(2, 1, 16, 24)))
-case("gathered_bias", lambda x, w, t, i: x @ w + t[i], lambda: (rand(70, 64), rand(64, 48), rand(9, 48), randint(9, 70)), "gemm")
+case(
+    "gathered_bias",
+    lambda x, w, t, i: x @ w + t[i],
+    lambda: (rand(70, 64), rand(64, 48), rand(9, 48), randint(9, 70)),
+    "gemm",
+)
 case("column_with_unit_strides", lambda a, b: a @ b, lambda: (rand(33, 16), rand(16).as_strided((16, 1), (1, 1))))
 case("no_depth", F.linear, linear(5, 8, 0))
 case("no_rows", F.linear, linear(0, 8, 16))

@@ -18,28 +18,72 @@ def spelled_out_rmsnorm(x, gain):
 
 for width in (1, 7, 64, 200, 384, 1001, 4096, 16384, 50257):
     case(f"softmax-{width}", lambda x: (x / 0.7).softmax(-1), lambda n=width: (rand(5, n, scale=3),), "loop")
-    case(f"layer_norm-{width}", lambda x, g, b: F.layer_norm(x, g.shape, g, b), lambda n=width: (rand(5, n) + 3, rand(n), rand(n)), "loop")
+    case(
+        f"layer_norm-{width}",
+        lambda x, g, b: F.layer_norm(x, g.shape, g, b),
+        lambda n=width: (rand(5, n) + 3, rand(n), rand(n)),
+        "loop",
+    )
 for dtype in (BF16, F16, F32, F64):
     name = str(dtype)[6:]
-    case(f"add_rmsnorm-{name}", add_rmsnorm, lambda d=dtype: (rand(33, 1024, dtype=d), rand(33, 1024, dtype=d), rand(1024, dtype=d)), "loop")
+    case(
+        f"add_rmsnorm-{name}",
+        add_rmsnorm,
+        lambda d=dtype: (rand(33, 1024, dtype=d), rand(33, 1024, dtype=d), rand(1024, dtype=d)),
+        "loop",
+    )
     case(f"log_softmax-{name}", lambda x: x.log_softmax(-1), lambda d=dtype: (rand(9, 300, dtype=d, scale=5),), "loop")
 
 case("spelled_out_rmsnorm", spelled_out_rmsnorm, lambda: (rand(3, 11, 256), rand(256)), "loop")
-case("spelled_out_softmax", lambda x: (e := (x - x.amax(-1, keepdim=True)).exp()) / e.sum(-1, keepdim=True), lambda: (rand(9, 96, dtype=F32),), "loop")
+case(
+    "spelled_out_softmax",
+    lambda x: (e := (x - x.amax(-1, keepdim=True)).exp()) / e.sum(-1, keepdim=True),
+    lambda: (rand(9, 96, dtype=F32),),
+    "loop",
+)
 case("softmax_over_the_other_axis", lambda x: x.softmax(0), lambda: (rand(64, 64),), "loop")
-case("softmax_of_nothing_is_nan", lambda x, m: x.masked_fill(m, -math.inf).softmax(-1), lambda: (rand(8, 8), (torch.arange(8) >= 4)[:, None]), "loop")
-case("softmax_under_a_finite_fill", lambda x, m: x.masked_fill(m, -3e38).softmax(-1), lambda: (rand(8, 8), (torch.arange(8) >= 4)[:, None]), "loop")
+case(
+    "softmax_of_nothing_is_nan",
+    lambda x, m: x.masked_fill(m, -math.inf).softmax(-1),
+    lambda: (rand(8, 8), (torch.arange(8) >= 4)[:, None]),
+    "loop",
+)
+case(
+    "softmax_under_a_finite_fill",
+    lambda x, m: x.masked_fill(m, -3e38).softmax(-1),
+    lambda: (rand(8, 8), (torch.arange(8) >= 4)[:, None]),
+    "loop",
+)
 case("softmax_widening", lambda x: x.softmax(-1, dtype=F32), lambda: (rand(9, 128),), "loop")
 case("layer_norm_of_two_axes", lambda x: F.layer_norm(x, (6, 16)), lambda: (rand(5, 6, 16),), "loop")
 case("layer_norm_far_from_zero", lambda x: F.layer_norm(x, (512,)), lambda: (rand(5, 512, dtype=F32) + 1000,), "loop")
 case("group_norm", lambda x, g, b: F.silu(F.group_norm(x, 4, g, b)), lambda: (rand(2, 16, 6, 6), rand(16), rand(16)))
 case("normalize", lambda x: F.normalize(x), lambda: (rand(9, 384),), "loop")
 case("variance", lambda x: (x.var(1), x.std(0, correction=0)), lambda: (rand(20, 48, dtype=F32),))
-case("reductions", lambda x: (x.sum(1), x.mean((0, 2)), x.amax(0), x.min(), x.max(2).values, x[..., :3].prod(2)), lambda: (rand(6, 10, 24),))
-case("integer_reductions", lambda i: (i.sum(), i.amin(1), (i > 3).sum(0), (i > 7).any(1), (i >= 0).all()), lambda: (randint(9, 40, 70, dtype=torch.int32),))
-case("maximum_keeps_nan", lambda x: x.index_fill(1, torch.tensor([5], device=x.device), math.nan).amax(1), lambda: (rand(3, 64),), strict=False)
+case(
+    "reductions",
+    lambda x: (x.sum(1), x.mean((0, 2)), x.amax(0), x.min(), x.max(2).values, x[..., :3].prod(2)),
+    lambda: (rand(6, 10, 24),),
+)
+case(
+    "integer_reductions",
+    lambda i: (i.sum(), i.amin(1), (i > 3).sum(0), (i > 7).any(1), (i >= 0).all()),
+    lambda: (randint(9, 40, 70, dtype=torch.int32),),
+)
+case(
+    "maximum_keeps_nan",
+    lambda x: x.index_fill(1, torch.tensor([5], device=x.device), math.nan).amax(1),
+    lambda: (rand(3, 64),),
+    strict=False,
+)
 case("column_sums", lambda x: x.sum(0), lambda: (rand(3000, 72),), "loop")
-case("mean_of_channels_last", lambda x: x.mean((2, 3), keepdim=True), lambda: (channels_last(rand(3, 64, 7, 7)),), "loop")
-case("masked_mean", lambda x, m: (x * m[..., None]).sum(1) / m.sum(1, keepdim=True), lambda: (rand(4, 9, 32), randint(2, 4, 9) | (torch.arange(9) == 0)))
+case(
+    "mean_of_channels_last", lambda x: x.mean((2, 3), keepdim=True), lambda: (channels_last(rand(3, 64, 7, 7)),), "loop"
+)
+case(
+    "masked_mean",
+    lambda x, m: (x * m[..., None]).sum(1) / m.sum(1, keepdim=True),
+    lambda: (rand(4, 9, 32), randint(2, 4, 9) | (torch.arange(9) == 0)),
+)
 case("many_rows", lambda x: x.softmax(-1), lambda: (rand(70000, 8),), "loop")
 case("cross_entropy", F.cross_entropy, lambda: (rand(12, 50, dtype=F32), randint(50, 12)))

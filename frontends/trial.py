@@ -1,0 +1,100 @@
+"""`cudnnc run`: calls a program once, on given or random inputs."""
+
+import pickle
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from ..dialects.errors import InvalidError
+from ..lowering import pipeline, reference
+from ..lowering.pipeline import Options
+from ..runtime import container, driver, load
+from ..runtime.artifact import assemble
+from ..runtime.executable import Executable
+from ..runtime.program import Binding, Json
+from .fx.graphs import for_device
+from .sources import read_source
+
+
+def run(path: Path, options: Options, inputs: Path | None, output: Path | None, sizes: Mapping[str, int]) -> int:
+    device = torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
+    function, plan, weights = _artifact(path) if path.suffix.lower() == ".cudnnc" else _compiled(path, options, device)
+    arguments = _read_inputs(inputs) if inputs else _random_inputs(plan, weights, sizes)
+    try:
+        results = function(*tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), arguments))
+        results = tree_map_only(torch.Tensor, torch.Tensor.cpu, results)
+    except (IndexError, torch.AcceleratorError) as error:
+        raise InvalidError(f"the program stopped on these inputs: {str(error).splitlines()[0]}") from None
+    print(f"ran on {driver.gpu(0).name if device.type == 'cuda' else 'the reference executor, since there is no GPU'}")
+    for number, result in enumerate(tree_leaves(results)):
+        print(f"  result {number}: {_summary(result)}")
+    if output:
+        with container.replacing(output) as file:
+            torch.save(results, file)
+    return 0
+
+
+def _artifact(path: Path) -> tuple[Callable[..., Any], Json, set[int]]:
+    artifact = load(path)
+    driver.api()
+    return artifact, artifact.program.plan, artifact.weight_positions
+
+
+def _compiled(path: Path, options: Options, device: torch.device) -> tuple[Callable[..., Any], Json, set[int]]:
+    source = read_source(path)
+    options = Options.of(vars(for_device(options, device)) | {"build": device.type == "cuda"})
+    compiled = pipeline.compile_module(source.module, options)
+    executable, count = (
+        Executable(compiled.program, reference.cpu_launchers(compiled.module), device),
+        len(compiled.program.plan["arguments"]),
+    )
+
+    def call(*inputs: Any) -> Any:
+        if len(inputs) != count - len(source.weights):
+            raise InvalidError(f"{path} takes {count - len(source.weights)} input(s), and got {len(inputs)}")
+        given = iter(inputs)
+        arguments = [source.weights[n].to(device) if n in source.weights else next(given) for n in range(count)]
+        return assemble(source.results, iter(executable(arguments)))
+
+    return call, compiled.program.plan, set(source.weights)
+
+
+def _read_inputs(path: Path) -> list[Any]:
+    try:
+        loaded = torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, IndexError, KeyError):
+        raise InvalidError(f"{path} is not a tensor or a list of tensors that torch.save wrote") from None
+    return list(loaded) if isinstance(loaded, list | tuple) else [loaded]
+
+
+def _random_inputs(plan: Json, weights: set[int], sizes: Mapping[str, int]) -> list[Any]:
+    """Integers are 0 or 1, which makes a valid index and a valid mask."""
+    hints = {symbol["name"]: symbol["hint"] for symbol in plan["symbols"]}
+    if unknown := sizes.keys() - hints.keys():
+        raise InvalidError(f"there is no symbol {unknown.pop()}; the program's are: {', '.join(hints) or 'none'}")
+    generator, inputs = torch.Generator().manual_seed(0), list[Any]()
+    for position, argument in enumerate(Binding(plan, list((hints | dict(sizes)).values())).arguments):
+        if "size" in argument:
+            inputs.append(argument["size"])
+        elif position not in weights:
+            tensor = torch.empty_strided(
+                argument["shape"], argument["strides"], dtype=getattr(torch, argument["dtype"])
+            )
+            memory = tensor.as_strided([tensor.untyped_storage().nbytes() // tensor.element_size()], [1])
+            noise = torch.randn(memory.shape, generator=generator)
+            memory.copy_(noise if tensor.is_floating_point() else noise > 0)
+            inputs.append(tensor)
+    return inputs
+
+
+def _summary(result: Any) -> str:
+    if not isinstance(result, torch.Tensor):
+        return repr(result)
+    described = f"{str(result.dtype).removeprefix('torch.')}{list(result.shape)}"
+    if not result.numel() or result.is_complex():
+        return described
+    values = result.double()
+    return f"{described}, min {values.min():.6g}, mean {values.mean():.6g}, max {values.max():.6g}"
