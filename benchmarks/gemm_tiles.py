@@ -6,10 +6,11 @@ Without a GPU it only builds the kernels.
 import argparse
 import json
 from dataclasses import asdict
+from functools import partial
 
 import torch
 import torch.nn.functional as F
-from timing import captured, gpu_us
+from timing import captured, interleaved_us
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from cudnnc.frontends import fx
@@ -50,15 +51,18 @@ def main():
     parser.add_argument("--epilogue", choices=EPILOGUES, default="none")
     parser.add_argument("--knobs", type=json.loads, help="a JSON list of knob sets to time instead of all tiles")
     parser.add_argument("--milliseconds", type=float, default=10)
+    parser.add_argument("--rounds", type=int, default=1)
     options = parser.parse_args()
     program, variants = any_size(options.epilogue), options.knobs or [asdict(tile) for tile in TILES]
     compiled = [fx.compile(program, strict=True, knobs={"gemm": knobs}) for knobs in variants]
     for shape in options.shapes if torch.cuda.is_available() else ():
         inputs = operands(*map(int, shape.split("x")), "cuda")
         expected = EPILOGUES[options.epilogue](*inputs)
-        for knobs, function in [("eager", EPILOGUES[options.epilogue]), *zip(variants, compiled, strict=True)]:
-            torch.testing.assert_close(function(*inputs), expected, atol=0.05, rtol=0.02)
-            us = gpu_us(captured(lambda: function(*inputs)), options.milliseconds)  # noqa: B023
+        calls = [partial(function, *inputs) for function in (EPILOGUES[options.epilogue], *compiled)]
+        for call in calls:
+            torch.testing.assert_close(call(), expected, atol=0.05, rtol=0.02)
+        times = interleaved_us(dict(enumerate(map(captured, calls))), options.rounds, options.milliseconds)
+        for knobs, us in zip(["eager", *variants], times.values(), strict=True):
             print(
                 json.dumps({"shape": shape, "epilogue": options.epilogue, "knobs": knobs, "us": round(us, 2)}),
                 flush=True,

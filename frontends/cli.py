@@ -112,3 +112,7 @@ def _parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     given = _parser().parse_args(arguments)
     return exit_status(lambda: given.command(given))
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

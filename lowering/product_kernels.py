@@ -142,8 +142,9 @@ def lower_gemm(dispatch: DispatchOp) -> Lowered:
     probe = Body(Arguments([]), (batch, m, n))
     probe.define(own.domain.point, own.contraction.result(*probe.indices))
     tiled: list[int] = []
+    direct = knobs.pop("direct", 0)
     for buffer, value in enumerate(own.results, own.first_result):
-        if strides := _tile_strides(probe, arguments.buffers[buffer], own.domain.pinned[value], n):
+        if not direct and (strides := _tile_strides(probe, arguments.buffers[buffer], own.domain.pinned[value], n)):
             tiled.append(buffer)
             arguments.sizes += strides
 

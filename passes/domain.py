@@ -35,13 +35,13 @@ class Domain:
             return op.result_index(held[0][1]) if held else None
         if isinstance(op, cudnn.RowOp) and (op.inputs[0].shape, op.axes) == (self.shape, self.axes) and self.axes:
             candidates = [self.point]
-        elif isinstance(op, cudnn.PointwiseOp | cudnn.BroadcastOp):
+        elif held and isinstance(op, cudnn.PointwiseOp | cudnn.BroadcastOp):
             candidates = [index for tensor, index in held if tensor.shape == op.output.shape]
             candidates += [self.point] if op.output.shape == self.shape else []
         else:
             return None
         agreeing = (c for c in candidates if all(project(c, tensor.shape) == index for tensor, index in held))
-        return next((project(candidate, op.output.shape) for candidate in agreeing), None) if held else None
+        return next((project(candidate, op.output.shape) for candidate in agreeing), None)
 
 
 def is_anchor(op: Operation) -> bool:
@@ -57,14 +57,9 @@ def domain_of(ops: list[Operation], results: list[SSAValue]) -> Domain:
     """The domain of a dispatch that the partitioner made, with every result pinned."""
     anchor = anchor_of(ops)
     domain = Domain.around(anchor) if isinstance(anchor, cudnn.TensorOp) else Domain(tensor_of(results[0]).shape)
-    if anchor is None or isinstance(anchor, cudnn.RowOp):
-        pending = [anchor.operands[0]] if anchor else list(results)
-        while pending:
-            value = pending.pop()
-            if value not in domain.pinned and tensor_of(value).shape == domain.shape:
-                domain.pinned[value] = domain.point
-                pending += value.owner.operands if isinstance(value.owner, cudnn.PointwiseOp) else ()
     for op in ops:
-        if op.results and op.results[0] not in domain.pinned and (position := domain.position(op)) is not None:
+        if op is not anchor and (position := domain.position(op)) is not None:
             domain.pinned[op.results[0]] = position
+    for value in results:
+        domain.pinned.setdefault(value, domain.point)  # it does not depend on the anchor, and has the domain's shape
     return domain

@@ -64,7 +64,7 @@ class Fusion:
         domain = Domain.around(anchor) if isinstance(anchor, cudnn.TensorOp) else None
         group = Group(anchor, self.gate.choose(anchor), domain, len(self.groups))
         self.groups.append(group)
-        self._add(group, anchor, pin_sources=isinstance(anchor, cudnn.RowOp))
+        self._add(group, anchor, take_sources=isinstance(anchor, cudnn.RowOp))
 
     def _store(self, value: SSAValue) -> None:
         """Make sure that the memory behind this value is written."""
@@ -74,7 +74,7 @@ class Fusion:
                 (self.home[source].rank for source in self._free_tree(root)[1] if source in self.home), default=-1
             )
             group = Group(op, self.gate.choose(op), Domain.around(op), math.floor(rank) + 0.5)
-            self._add(group, op, pin_sources=isinstance(op, cudnn.PointwiseOp))
+            self._add(group, op, take_sources=isinstance(op, cudnn.PointwiseOp))
         self.stored.add(root)
 
     def _join(self, op: Operation) -> bool:
@@ -91,32 +91,33 @@ class Fusion:
             return False
         others = [operand for operand in op.operands if operand not in group.domain.pinned]
         sources = (source for other in others for source in self._free_tree(other)[1])
-        if any(source in self.home and self.home[source].rank >= group.rank for source in sources):
-            return False
+        for source in sources:
+            recomputable = source.owner in group.ops and source not in group.domain.pinned
+            if source in self.home and self.home[source].rank >= group.rank and not recomputable:
+                return False
         group.domain.pinned[op.result] = position
-        self._add(group, op, pin_sources=False)
+        self._add(group, op, take_sources=False)
         return True
 
-    def _add(self, group: Group, op: Operation, pin_sources: bool) -> None:
+    def _add(self, group: Group, op: Operation, take_sources: bool) -> None:
         engine = group.verdict.engine
         group.ops[op] = None
         self.home.update(dict.fromkeys(op.results, group))
-        pinned = self._pin_sources(group, op) if pin_sources and engine.evaluates_bodies else []
-        for member in [op, *pinned]:
+        taken = self._take_sources(group, op) if take_sources and engine.evaluates_bodies else []
+        for member in [op, *taken]:
             for position, operand in enumerate(member.operands):
-                if operand.owner in group.ops:
-                    continue
                 by_value = engine.name == "cudnn" and member is not group.anchor and _is_number(operand)
-                if by_value or engine.operand_rule(group.anchor, member, position) is None:
+                is_own = self.home.get(operand) is group
+                if by_value or is_own or engine.operand_rule(group.anchor, member, position) is None:
                     self._compute(group, operand)
                 else:
                     self._read(group, operand)
         # Only now, so that nothing which the group reads can come to depend on the group.
-        for value in (source.results[0] for source in reversed(pinned)):
+        for value in (source.results[0] for source in reversed(taken)):
             if value not in self.home and (value in self._leaving or not self._is_cheap(value)):
                 self.home[value] = group
 
-    def _pin_sources(self, group: Group, op: Operation) -> list[Operation]:
+    def _take_sources(self, group: Group, op: Operation) -> list[Operation]:
         """Take in the pointwise ops that lead to this one element by element."""
         assert group.domain is not None
         pending = list(op.operands[:1] if isinstance(op, cudnn.RowOp) else op.operands)
@@ -127,7 +128,6 @@ class Fusion:
             fits = isinstance(source, cudnn.PointwiseOp) and source.output.shape == group.domain.shape
             if fits and isinstance(source, Operation) and value not in self.home and source not in group.ops:
                 group.ops[source] = None
-                group.domain.pinned[value] = group.domain.point
                 taken.append(source)
                 pending += source.operands
         return taken

@@ -83,12 +83,14 @@ class _Emitter:
 
     def emit(self, group: Group) -> None:
         fusion, engine = self.fusion, group.verdict.engine
-        members = sorted(group.ops, key=self.order.__getitem__)
+        members = [
+            op for op in sorted(group.ops, key=self.order.__getitem__) if group.reads.keys().isdisjoint(op.results)
+        ]
         results = [r for op in members for r in op.results if r in fusion.stored and fusion.home[r] is group]
         if isinstance(group.anchor, cudnn.AtenOp):
             results = list(group.anchor.results)
         ops = _needed(members, results, group.anchor)
-        reads = list(dict.fromkeys(v for op in ops for v in op.operands if v.owner not in group.ops))
+        reads = list(dict.fromkeys(v for op in ops for v in op.operands if v in group.reads))
         scatters = isinstance(group.anchor, cudnn.ScatterOp) and engine.name == "loop"
         reads.sort(key=lambda value: not (scatters and value is group.anchor.operands[0]))
         offer = engine.offer(group.anchor, fusion.gate.target, [op for op in ops if op is not group.anchor])

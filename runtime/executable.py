@@ -40,14 +40,14 @@ class Executable:
         """`trusted` says that the caller has checked devices, dtypes, shapes and strides. Alignment is always checked."""
         if not trusted:
             self._check_kinds(arguments)
-        device = self._device if trusted and self._device else self._device_of(arguments)
+        device = self._device if trusted and self._device else self.device_of(arguments)
         if device.type == "cuda" and torch.cuda.current_device() != device.index:
             with torch.cuda.device(device):
                 return self._run(arguments, device, trusted)
         return self._run(arguments, device, trusted)
 
     def binding_for(self, arguments: Sequence[Any]) -> Binding:
-        return self._ready(self._symbol_values(arguments), self._device_of(arguments)).binding
+        return self._ready(self._symbol_values(arguments), self.device_of(arguments)).binding
 
     def _run(self, arguments: Sequence[Any], device: torch.device, trusted: bool) -> list[Any]:
         is_gpu = device.type == "cuda"
@@ -111,7 +111,7 @@ class Executable:
                 )
                 raise ArgumentError(f"argument {position} must be a tensor of rank {len(wanted['shape'])}, not {got}")
 
-    def _device_of(self, arguments: Sequence[Any]) -> torch.device:
+    def device_of(self, arguments: Sequence[Any]) -> torch.device:
         """As in PyTorch, a CPU scalar may go with tensors on a GPU."""
         devices = (arguments[position].device for position in self._tensors)
         on_cpu = torch.device("cpu") if self._tensors else self._device or torch.device("cpu")

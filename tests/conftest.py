@@ -7,6 +7,7 @@ from importlib.util import find_spec
 import pytest
 import torch
 
+from cudnnc.frontends import fx
 from cudnnc.runtime import executable
 
 
@@ -38,6 +39,19 @@ def device():
 @pytest.fixture
 def options(request):
     return {"strict": True, "build": torch.cuda.is_available() or request.config.option.build_kernels}
+
+
+@pytest.fixture
+def on_gpu(options):
+    """Compiles for a test that needs a GPU. Without one, that fills the cache and ends the test."""
+
+    def compile_first(function, *examples, **more):
+        compiled = fx.compile(function, examples, **options | more)
+        if not torch.cuda.is_available():
+            pytest.skip("built its kernels, and needs a GPU to run them")
+        return compiled
+
+    return compile_first
 
 
 @pytest.fixture(autouse=True)

@@ -27,7 +27,7 @@ def compiled_graphs(monkeypatch):
             super().__init__(imported, *args)
 
         def __call__(self, inputs):
-            seen[self] = inputs + self.constants
+            seen[self] = list(self.with_constants(inputs))
             return super().__call__(inputs)
 
     monkeypatch.setattr(graphs, "CompiledGraph", Recording)

@@ -62,7 +62,7 @@ class _Function(torch.nn.Module):
         self.function = function
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        with _SourceLines():
+        with fx.traceback.preserve_node_meta(), _SourceLines():
             return self.function(*args, **kwargs)
 
 

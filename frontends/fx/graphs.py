@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -39,22 +38,26 @@ def for_device(options: Options, device: torch.device) -> Options:
 class CompiledGraph:
     """Called with one list of the graph's inputs, as AOTAutograd does."""
 
-    _boxed_call = True
-
     def __init__(self, imported: Imported, options: Options, trusted: bool) -> None:
         self.imported, self.trusted = imported, trusted and not imported.cpu_scalars
         self.compiled = pipeline.compile_module(imported.module, for_device(options, imported.device))
         self.executable = Executable(
             self.compiled.program, reference.cpu_launchers(self.compiled.module), imported.device
         )
+        self._constants: dict[torch.device, list[torch.Tensor]] = {}
+        self._boxed_call = True  # on the instance, where the wrappers that AOTAutograd adds copy it from
         self._all_values = all(result == "value" for result in imported.results)
 
-    @cached_property
-    def constants(self) -> list[torch.Tensor]:
-        return [constant.to(self.imported.device) for constant in self.imported.constants]
+    def with_constants(self, inputs: list[Any]) -> list[Any]:
+        if not self.imported.constants:
+            return inputs
+        device = next((x.device for x in inputs if isinstance(x, torch.Tensor) and x.is_cuda), self.imported.device)
+        if device not in self._constants:
+            self._constants[device] = [constant.to(device) for constant in self.imported.constants]
+        return inputs + self._constants[device]
 
     def __call__(self, inputs: list[Any]) -> list[Any]:
-        values = self.executable(inputs + self.constants, trusted=self.trusted)
+        values = self.executable(self.with_constants(inputs), trusted=self.trusted)
         inputs.clear()
         return values if self._all_values else assemble({"list": self.imported.results}, iter(values))
 

@@ -124,9 +124,10 @@ class Epilogue:
                 self.body.value(value, element.point)
 
     def run(self, accumulator: Callable[[int], Value], results: Sequence[tuple[Any, Any]], staging: Any) -> None:
-        """`staging` is this warp's `op.slabs` buffers."""
+        """`staging` is this warp's own `op.slabs * SLAB_BYTES`."""
         op, body = self.op, self.body
-        used = 0
+        size = SLAB_ROWS * self.width * max((op.buffers[buffer].bytes for buffer in op.tiled), default=2)
+        used, buffers = 0, op.slabs * SLAB_BYTES // size
         for number, (slab, elements) in enumerate(zip(self.slabs, self.elements, strict=True)):
             points = [
                 Point((*e.point.arguments[:3], tracing.pack([accumulator(i) for i in e.accumulators])))
@@ -134,10 +135,10 @@ class Epilogue:
             ]
             for buffer, result, yielded in zip(op.tiled, results, body.yielded, strict=True):
                 values = [tracing.splat(body.value(yielded, point), op.lanes) for point in points]
-                if used == 0 or used >= op.slabs:  # the first wait covers the last tile's stores, which are long done
-                    cute.arch.cp_async_bulk_wait_group(op.slabs - 1 if used else 0, read=True)
+                if used == 0 or used >= buffers:  # the first wait covers the last tile's stores, which are long done
+                    cute.arch.cp_async_bulk_wait_group(buffers - 1 if used else 0, read=True)
                     cute.arch.sync_warp()
-                self._send(buffer, result, staging + used % op.slabs * SLAB_BYTES, slab, elements, values)
+                self._send(buffer, result, staging + used % buffers * size, slab, elements, values)
                 used += 1
             prepared = [[body.prepare_store(store, point) for store in body.stores] for point in points]
             for element, outcomes in zip(elements, prepared, strict=True) if body.stores else ():

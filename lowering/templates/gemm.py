@@ -12,8 +12,8 @@ from ...dialects.kernel import GEMM_CONSUMER_WARPS, GEMM_TILE_K, SLAB_BYTES
 from . import tracing
 from .epilogue import describe_results
 from .ring import Position, Ring
-from .tiles import ELEMENTS, TileScheduler, matrices, shared_tensor, swizzled
-from .tracing import Launch, Template, Value, ceil_div, select, when
+from .tiles import ELEMENTS, Schedule, TileScheduler, matrices, shared_tensor, swizzled
+from .tracing import Launch, Template, Value, select, when
 
 
 class Factor:
@@ -47,10 +47,9 @@ class Factor:
 class Block:
     """One thread block's shared memory and schedule."""
 
-    def __init__(self, op: kernel.GemmOp, sizes: Sequence[Int64], reading_warps: int) -> None:
+    def __init__(self, op: kernel.GemmOp, sizes: Sequence[Int64], schedule: Schedule, reading_warps: int) -> None:
         self.factors, self.sizes = (Factor(op, 0), Factor(op, 1)), sizes
-        self.scheduler = TileScheduler(op, *sizes[:3], sizes[8])
-        self.k_tiles = ceil_div(Int32(sizes[3]), GEMM_TILE_K)
+        self.scheduler, self.k_tiles = TileScheduler(op, schedule), schedule.k_tiles
         self.warp = Int32(cute.arch.make_warp_uniform(cute.arch.warp_idx()))
         free = cute.arch.get_dyn_smem(cutlass.Int8, alignment=1024)
         self.stages: list[Any] = []
@@ -68,6 +67,7 @@ class Block:
         with when(self.warp == 0):
             for atom in atoms:
                 cpasync.prefetch_descriptor(atom)
+        with when(self.warp == 1):
             self.ring.initialise()
         if self.scheduler.cluster > 1:
             cute.arch.cluster_arrive_relaxed()
@@ -119,12 +119,12 @@ class GemmTemplate(Template):
 
     def host(self, addresses: Sequence[Int64], sizes: Sequence[Int64], sm_count: Int32) -> Launch:
         op = self.op
-        scheduler = TileScheduler(op, *sizes[:3], sizes[8])
+        scheduler = TileScheduler(op, Schedule.of(op, sizes))
         operands = [Factor(op, number).describe(addresses, sizes) for number in range(2)]
         return Launch(
             scheduler.blocks(sm_count),
             self.threads,
-            extra=(operands, describe_results(op, addresses, sizes)),
+            extra=(scheduler.schedule, operands, describe_results(op, addresses, sizes)),
             shared_bytes=kernel.gemm_shared_bytes(op.tile_m, op.tile_n, op.stages, op.slabs),
             cluster=scheduler.cluster,
             blocks_per_sm=1,

@@ -32,8 +32,8 @@ class Sm90Gemm(GemmTemplate):
     threads = 3 * GROUP_THREADS
 
     def device(self, addresses: Sequence[Int64], sizes: Sequence[Int64], *extra: Any) -> None:
-        op, (operands, results) = self.op, extra
-        block = Block(op, sizes, reading_warps=GROUP_WARPS * (1 if op.pingpong else 2))
+        op, (schedule, operands, results) = self.op, extra
+        block = Block(op, sizes, schedule, reading_warps=GROUP_WARPS * (1 if op.pingpong else 2))
         block.prepare([atom for atom, _ in (*operands, *results)])
         self.await_previous_kernel()
 

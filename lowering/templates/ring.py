@@ -14,6 +14,20 @@ class Position:
     phase: Int32
 
 
+import os
+
+
+def _wait(barrier: Any, phase: Int32) -> None:
+    if os.environ.get("X_SLEEP"):
+        return cute.arch.mbarrier_wait(barrier, phase)
+    from cutlass._mlir.dialects import llvm
+
+    text = "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1; @!done bra again; }"
+    llvm.inline_asm(
+        None, [Int32(barrier.toint()).ir_value(), Int32(phase).ir_value()], text, "r,r,~{memory}", has_side_effects=True
+    )
+
+
 class Ring:
     """A stage is full once its bytes have arrived, and empty once every reading warp of the cluster has released it."""
 
@@ -37,14 +51,14 @@ class Ring:
         return Position(stage, at.phase ^ (laps & 1))
 
     def await_empty(self, at: Position) -> None:
-        cute.arch.mbarrier_wait(self.empty + at.stage, at.phase ^ 1)
+        _wait(self.empty + at.stage, at.phase ^ 1)
 
     def expect(self, at: Position, size: int) -> None:
         with cute.arch.elect_one():
             cute.arch.mbarrier_arrive_and_expect_tx(self.full + at.stage, size)
 
     def await_full(self, at: Position) -> None:
-        cute.arch.mbarrier_wait(self.full + at.stage, at.phase)
+        _wait(self.full + at.stage, at.phase)
 
     def release(self, stage: Int32) -> None:
         lane = Int32(cute.arch.lane_idx())

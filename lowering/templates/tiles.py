@@ -1,14 +1,15 @@
 """The persistent tile scheduler and the TMA descriptors, which every GEMM family shares."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import cutlass
 from cutlass import Int32, Int64, cute
 from cutlass.cute.nvgpu import warpgroup
 
 from ...dialects import dtypes, kernel
-from .tracing import Value, ceil_div, divide, lesser, select
+from .tracing import Value, ceil_div, divide, lesser, ptx, quotient, select
 
 ELEMENTS = {dtypes.F16: cutlass.Float16, dtypes.BF16: cutlass.BFloat16}
 BITS = {2: cutlass.Uint16, 4: cutlass.Uint32}
@@ -23,35 +24,76 @@ class Tile:
     """Counted in tiles."""
 
 
-class TileScheduler:
-    """Clusters take turns at the tiles, which go down `group` rows before moving right, so that a wave shares L2 lines."""
+class Divisor(NamedTuple):
+    """Division as one multiplication. It is on the path to a block's first load, where every instruction counts."""
 
-    def __init__(self, op: kernel.GemmOp, batch: Int64, m: Int64, n: Int64, group: Int64) -> None:
-        self.op, self.group = op, Int32(group)
+    value: Int32
+    reciprocal: Int64
+
+    @staticmethod
+    def of(value: Int32) -> "Divisor":
+        return Divisor(value, quotient(Int64(2**63 - 1), Int64(value)) + 1)
+
+    def divide(self, number: Int32) -> tuple[Int32, Int32]:
+        """Exact for any number from 0 below 2**31."""
+        whole = Int32(
+            Int64(ptx("mul.hi.u64 $0, $1, $2;", "=l,l,l", Int64.mlir_type, Int64(number) * 2, self.reciprocal))
+        )
+        return whole, number - whole * self.value
+
+
+class Schedule(NamedTuple):
+    """Counted on the host, in tiles of a whole cluster. A band is `group` rows of them."""
+
+    count: Int32
+    k_tiles: Int32
+    columns: Int32
+    whole_bands: Int32
+    per_batch: Divisor
+    per_band: Divisor
+    group: Divisor
+    last_group: Divisor
+
+    @staticmethod
+    def of(op: kernel.GemmOp, sizes: Sequence[Int64]) -> "Schedule":
+        batch, m, n, k, group = (
+            Int32(sizes[op.leading_sizes.index(name)]) for name in ("batch", "m", "n", "k", "group")
+        )
+        rows, columns = ceil_div(m, op.tile_m * op.cluster_m), ceil_div(n, op.tile_n * op.cluster_n)
+        group = lesser(group, rows)
+        whole_bands, rest = divide(rows, group)
+        divisors = map(Divisor.of, (rows * columns, group * columns, group, Int32(select(rest == 0, group, rest))))
+        return Schedule(batch * rows * columns, ceil_div(k, kernel.GEMM_TILE_K), columns, whole_bands, *divisors)
+
+
+class TileScheduler:
+    """Clusters take turns at the tiles, which go down a band before moving right, so that a wave shares L2 lines."""
+
+    def __init__(self, op: kernel.GemmOp, schedule: Schedule) -> None:
+        self.op, self.schedule, self.count = op, schedule, schedule.count
         self.cluster = op.cluster_m * op.cluster_n
-        self.rows = ceil_div(Int32(m), op.tile_m * op.cluster_m)
-        self.columns = ceil_div(Int32(n), op.tile_n * op.cluster_n)
-        self.count = Int32(batch) * self.rows * self.columns
 
     def blocks(self, sm_count: Int32) -> Int32:
         return lesser(self.count, sm_count // self.cluster) * self.cluster
 
     def turns(self) -> tuple[Int32, Int32]:
         """This cluster's first tile, and the distance to its next."""
-        return Int32(cute.arch.block_idx()[0]) // self.cluster, Int32(cute.arch.grid_dim()[0]) // self.cluster
+        return quotient(Int32(cute.arch.block_idx()[0]), self.cluster), quotient(
+            Int32(cute.arch.grid_dim()[0]), self.cluster
+        )
 
     def rank(self) -> Value:
-        return Int32(cute.arch.block_idx()[0]) % self.cluster if self.cluster > 1 else 0
+        return Int32(cute.arch.block_idx()[0]) & (self.cluster - 1)
 
     def tile(self, number: Int32) -> Tile:
-        op = self.op
-        batch, in_batch = divide(number, self.rows * self.columns)
-        band, in_band = divide(in_batch, self.group * self.columns)
-        column, row = divide(in_band, lesser(self.group, self.rows - band * self.group))
-        column = Int32(
-            select((band & 1) == 1, self.columns - 1 - column, column)
-        )  # turn back, onto columns still in L2
-        m = (band * self.group + row) * op.cluster_m + (self.rank() if op.cluster_m > 1 else 0)
+        op, schedule = self.op, self.schedule
+        batch, in_batch = schedule.per_batch.divide(number)
+        band, in_band = schedule.per_band.divide(in_batch)
+        heights = zip(schedule.group, schedule.last_group, strict=True)
+        column, row = Divisor(*(type(a)(select(band < schedule.whole_bands, a, b)) for a, b in heights)).divide(in_band)
+        turns_back = (band & 1) == 1  # onto the columns that are still in L2
+        column = Int32(select(turns_back, schedule.columns - 1 - column, column))
+        m = (band * schedule.group.value + row) * op.cluster_m + (self.rank() if op.cluster_m > 1 else 0)
         return Tile(batch, m, column * op.cluster_n + (self.rank() if op.cluster_n > 1 else 0))
 
 

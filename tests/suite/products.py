@@ -122,3 +122,4 @@ case(
 case("column_with_unit_strides", lambda a, b: a @ b, lambda: (rand(33, 16), rand(16).as_strided((16, 1), (1, 1))))
 case("no_depth", F.linear, linear(5, 8, 0))
 case("no_rows", F.linear, linear(0, 8, 16))
+case("factor_as_residual", lambda x, w: x.T @ w + x.T, lambda: (rand(64, 64), rand(64, 64)), "gemm")

@@ -87,3 +87,10 @@ case(
 )
 case("many_rows", lambda x: x.softmax(-1), lambda: (rand(70000, 8),), "loop")
 case("cross_entropy", F.cross_entropy, lambda: (rand(12, 50, dtype=F32), randint(50, 12)))
+case("softmax_plus_its_transpose", lambda x: (h := x * 2).softmax(-1) + h.T, lambda: (rand(24, 24),), "loop")
+case(
+    "two_reductions_of_one_sum",
+    lambda x, y: ((h := x + y).amax(1), h.mean(1), h),
+    lambda: (rand(9, 64), rand(9, 64)),
+    "loop",
+)
