@@ -1,4 +1,4 @@
-"""Level 2: the graph cut into dispatches, each given to an engine. Views between dispatches stay outside and cost nothing.
+"""Level 2: the graph cut into dispatches, each given to an engine. Views stay between them and cost nothing.
 
 Level 3 keeps this structure, with each dispatch replaced by a call of a kernel, a backend graph or an ATen program.
 """
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from xdsl.ir import Block, Dialect
 from xdsl.traits import IsolatedFromAbove, NoTerminator
 
-from .cudnn import ReturnOp, TensorOp
+from .cudnn import OutputOp, ReturnOp, TensorOp
 from .op import FLAG, SIZE, TEXT, Kind, Op, Param, one_of, traits
 from .syntax import Value
 from .tensor import is_known, tensor_of
@@ -23,29 +23,43 @@ def _is_knob(value: Value) -> bool:
 KNOBS = Kind[tuple[str, int]]("a name and an integer", _is_knob).tuple()
 
 
-class IsolatedOp(Op):
-    """Each region takes the operands as arguments and returns the results."""
+_KNOWN = "takes and returns tensors of known shape and dtype"
 
-    traits = traits(IsolatedFromAbove())
+
+class WorkOp(Op):
+    """Reads tensors in memory and writes others."""
+
     variadic = True
     result_count = None
     in_place = Param(FLAG, False)
     """Whether the first result is the first operand's memory, changed."""
 
     def check(self) -> None:
+        self.require(all(map(is_known, (*self.operands, *self.results))), _KNOWN)
+        self.require(
+            not self.in_place or bool(self.operands and self.results), "'in_place' needs an operand and a result"
+        )
+
+
+class IsolatedOp(WorkOp):
+    """Each region takes the operands as arguments and returns the results."""
+
+    traits = traits(IsolatedFromAbove())
+
+    def check(self) -> None:
+        super().check()
         for region in self.regions:
             end = region.block.last_op
             self.require(isinstance(end, ReturnOp), "each region must end in cudnn.return")
             assert end is not None
             for outer, inner in ((self.operands, region.block.args), (self.results, end.operands)):
-                self.require(all(map(is_known, (*outer, *inner))), "takes and returns tensors of known shape and dtype")
+                self.require(all(map(is_known, inner)), _KNOWN)
                 sides = [[(t.shape, t.dtype) for t in map(tensor_of, values)] for values in (outer, inner)]
                 self.require(
                     sides[0] == sides[1], "a region's arguments and returns must match the operands and results"
                 )
-        self.require(
-            not self.in_place or bool(self.operands and self.results), "'in_place' needs an operand and a result"
-        )
+            for op in region.block.ops:
+                self.require(all(map(is_known, op.results)), "needs the shape and dtype of every value inside it")
 
 
 class DispatchOp(IsolatedOp):
@@ -70,6 +84,12 @@ class ChoiceOp(IsolatedOp):
     region_names = ("alternative",)
     repeats_region = True
 
+    def check(self) -> None:
+        super().check()
+        for region in self.regions:
+            for value in region.block.last_op.operands if region.block.last_op else ():
+                self.require(isinstance(value.owner, OutputOp), "an alternative returns what cudnn.output makes")
+
 
 class CalleeOp(Op):
     """A top-level definition that calls refer to. Equal layers share one."""
@@ -83,16 +103,13 @@ class CalleeOp(Op):
         raise NotImplementedError
 
 
-class CallOp(Op):
+class CallOp(WorkOp):
     """Runs a callee on the operands' and the results' memory, in that order."""
 
     name = "dispatch.call"
-    variadic = True
-    result_count = None
     has_symbol = True
     label = Param(TEXT)
     sizes = Param(SIZE.tuple(), ())
-    in_place = Param(FLAG, False)
 
 
 def blocks_within(block: Block) -> Iterator[Block]:

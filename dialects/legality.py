@@ -37,6 +37,8 @@ def level_of(module: ModuleOp) -> Level:
 
 
 def verify(module: ModuleOp) -> None:
+    if [len(region.blocks) for region in module.regions] != [1]:
+        raise InvalidError("has one region of one block", module)
     target_of(module)
     function = cudnn.function_of(module)
     for op in module.ops:
@@ -59,13 +61,44 @@ def require(
     if isinstance(function, plan.ProgramOp) != (level is Level.PLAN):
         raise InvalidError(f"{user} works on the {level.name.lower()} level", function)
     _require_ops(function, level, f"{user} works on the {level.name.lower()} level, where this op has no place")
-    for op, values in ((function, function.block.args), *((op, op.results) for op in function.block.ops)):
+    ops = [op for block in dispatch.blocks_within(function.block) for op in block.ops]
+    for op, values in ((function, function.block.args), *((op, op.results) for op in ops)):
         for value in (value for value in values if not isinstance(value.type, SizeType)):
             if shapes and not is_known(value):
                 raise InvalidError(f"{user} needs shapes and dtypes; run apply-defaults and infer-shapes first", op)
             if layouts and tensor_of(value).strides is None:
                 raise InvalidError(f"{user} needs strides; run infer-layouts and assign-layouts first", op)
+    if level in (Level.DISPATCH, Level.KERNEL):
+        _require_boundary(function, ops, user)
+    for op in ops if layouts else ():
+        _require_placed(op, user)
     return function
+
+
+def _require_boundary(function: cudnn.FunctionOp, ops: list[Operation], user: str) -> None:
+    """What the graph level's passes leave behind. The kinds of its ops do not show that they have run."""
+    outputs = ((op, op.results) for op in ops if isinstance(op, cudnn.OutputOp))
+    for op, values in ((function, function.block.args), *outputs):
+        if any(is_known(value) and tensor_of(value).strides is None for value in values):
+            rule = f"{user} needs the strides of arguments and outputs; run apply-defaults and infer-layouts first"
+            raise InvalidError(rule, op)
+    end = function.block.last_op
+    for value in filter(is_known, end.operands if end else ()):
+        if not isinstance(value.owner, cudnn.OutputOp | cudnn.AliasOp):
+            raise InvalidError(f"{user} needs the outputs marked; run infer-layouts first", end)
+
+
+def _require_placed(op: Operation, user: str) -> None:
+    """What assign-layouts leaves behind, besides strides."""
+    if isinstance(op, cudnn.OutputOp):
+        source = op.operands[0].owner
+        while isinstance(source, cudnn.ViewOp):
+            source = source.operands[0].owner
+        written = isinstance(source, dispatch.WorkOp)
+        op.require(written, f"{user} needs a dispatch that writes this output; run assign-layouts first")
+    elif isinstance(op, dispatch.IsolatedOp):
+        same = all(region.block.arg_types == op.operand_types for region in op.regions)
+        op.require(same, f"{user} needs each region's arguments laid out as the operands; run assign-layouts first")
 
 
 def _require_ops(function: cudnn.FunctionOp, level: Level, rule: str = "") -> None:
@@ -113,7 +146,7 @@ def _verify_op(op: Operation, defined: set[SSAValue]) -> None:
     if not isinstance(op, Op):
         try:
             op.verify_()
-        except VerifyException as error:
+        except (VerifyException, ValueError) as error:
             raise InvalidError(str(error), op) from None
         return
     op.check_form()

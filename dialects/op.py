@@ -202,7 +202,6 @@ class Op(Operation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        location = location_here(parser)
         symbol = parser.parse_optional_symbol_name()
         given: list[str] = []
 
@@ -228,7 +227,7 @@ class Op(Operation):
             regions.append(parser.parse_region(parse_arguments(parser)))
         while cls.repeats_region and parser.parse_optional_keyword(cls.region_names[0]):
             regions.append(parser.parse_region(parse_arguments(parser)))
-        op = cls.create(operands=operands, result_types=types, regions=regions, location=location)
+        op = cls.create(operands=operands, result_types=types, regions=regions)
         op.symbol, op.given_ports = symbol.data if symbol else "", tuple(given)
         for name, value in entries.items():
             op.set_param(name, value)
@@ -246,6 +245,5 @@ def parse_arguments(parser: Parser) -> list[Parser.Argument]:
 
 
 def location_here(parser: Parser) -> FileLineColLoc:
-    """xDSL records only a written `loc(...)`, which overrides this."""
     source = parser.lexer.input
     return FileLineColLoc(StringAttr(source.name), IntAttr(source.content.count("\n", 0, parser.pos) + 1), IntAttr(0))

@@ -44,6 +44,7 @@ class TemporaryOp(BufferOp):
         owner = self.parent_op()
         room = owner.arena if isinstance(owner, ProgramOp) else owner.scratch if isinstance(owner, AlternativeOp) else 0
         self.require((self.space == "arena") == isinstance(owner, ProgramOp), "only an alternative has scratch memory")
+        self.require(not at_least(-1, self.offset), f"starts before the {self.space}")
         self.require(
             not at_least(self.offset + tensor_of(self.result).span_bytes, room + 1), f"ends past the {self.space}"
         )

@@ -1,7 +1,7 @@
 """Integer expressions for sizes, strides and indices.
 
 A `Size` is a plain `int` or a polynomial over atoms, kept in one canonical form so that equal texts mean equal values.
-There is no atom for a remainder: `x % m` is `x - m * (x // m)`, which cancels when a reshape's indices meet its strides.
+A remainder has no atom: `x % m` is `x - m * (x // m)`, which cancels when a reshape's indices meet its strides.
 """
 
 from __future__ import annotations

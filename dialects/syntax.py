@@ -23,6 +23,9 @@ DECLARED_SYMBOLS: ContextVar[Mapping[str, Symbol]] = ContextVar("DECLARED_SYMBOL
 WORDS: dict[str, Value] = {"none": None, "true": True, "false": False, "inf": math.inf, "nan": math.nan, **DTYPES}
 FUNCTIONS = ("floordiv", "max")
 
+_LARGEST_INTEGER = 2**128
+"""Far above any size or constant, and far below what a float cannot hold."""
+
 
 def print_value(printer: Printer, value: Value) -> None:
     if isinstance(value, tuple):
@@ -45,6 +48,8 @@ def parse_value(parser: AttrParser) -> Value:
     total = _parse_product(parser)
     while sign := parser.parse_optional_punctuation("+") or parser.parse_optional_punctuation("-"):
         total = _as_size(parser, total) + _as_size(parser, _parse_product(parser)) * (1 if sign == "+" else -1)
+    if isinstance(total, int | Expr) and any(abs(factor) > _LARGEST_INTEGER for _, factor in sizes.terms(total)):
+        parser.raise_error("an integer is too large; write it as a float")
     return total
 
 
@@ -106,7 +111,7 @@ def _parse_factor(parser: AttrParser) -> Value:
         operands = parser.parse_comma_separated_list(parser.Delimiter.PAREN, lambda: parse_size(parser))
         if len(operands) != 2:
             parser.raise_error(f"{word} takes two sizes")
-        if word == "floordiv" and sizes.bounds(operands[1])[1] <= 0:
+        if word == "floordiv" and min(sizes.bounds(operands[1])[1], sizes.hint(operands[1])) <= 0:
             parser.raise_error("floordiv takes a positive divisor")
         return operands[0] // operands[1] if word == "floordiv" else sizes.maximum(*operands)
     if (symbol := DECLARED_SYMBOLS.get({}).get(word)) is None:

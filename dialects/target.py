@@ -1,11 +1,11 @@
-"""The GPU and the cuDNN version that a module is compiled for. They are module attributes, so no pass asks the machine."""
+"""The GPU and the cuDNN version to compile for. They are module attributes, so no pass asks the machine."""
 
 import re
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 
-from .errors import InvalidError, UnsupportedError
+from .errors import CompileError, InvalidError, UnsupportedError
 
 DEFAULT_ARCH = "sm90"
 DEFAULT_CUDNN = "9.19.0"
@@ -69,7 +69,11 @@ def target_of(module: ModuleOp) -> Target:
     def read(name: str, default: str) -> str:
         attribute = module.attributes.get(name, StringAttr(default))
         if not isinstance(attribute, StringAttr):
-            raise InvalidError(f"the module's {name} must be a string, such as {default!r}")
+            raise InvalidError(f"the module's {name} must be a string, such as {default!r}", module)
         return attribute.data
 
-    return Target(read("cudnn.target", DEFAULT_ARCH), read("cudnn.version", DEFAULT_CUDNN))
+    arch, cudnn = read("cudnn.target", DEFAULT_ARCH), read("cudnn.version", DEFAULT_CUDNN)
+    try:
+        return Target(arch, cudnn)
+    except CompileError as error:
+        raise type(error)(error.rule, module) from None

@@ -23,6 +23,7 @@ def _describe(kind: type[ModulePass]) -> str:
 
 
 def _pipeline(spec: str) -> tuple[ModulePass, ...]:
+    spec = re.sub(r"=([0-9]+(?:\.[0-9]+){2,})", r'="\1"', spec)  # xDSL's lexer takes a bare version for a bad float
     try:
         return PassPipeline.parse_spec({name: lambda kind=kind: kind for name, kind in PASSES.items()}, spec).passes
     except (ArgSpecParseError, ValueError) as error:

@@ -11,7 +11,7 @@ from xdsl.traits import Pure
 from ..errors import InvalidError
 from ..op import Op, traits
 from ..sizes import Size, Sizes, at_least, bounds
-from ..tensor import MAX_RANK, Tensor, TensorType, is_known, tensor_of
+from ..tensor import MAX_RANK, Declared, Tensor, TensorType, is_known, tensor_of
 
 
 class TensorOp(Op):
@@ -32,7 +32,9 @@ class TensorOp(Op):
         operands = [tensor_of(operand) for operand in self.operands]
         for operand in operands:
             self.require(self.moves_only or operand.dtype.kind != "opaque", f"cannot compute on {operand.dtype}")
-        return self.infer(*operands)
+        result = self.infer(*operands)
+        _check_declared(result, self)
+        return result
 
     @property
     def output(self) -> Tensor:
@@ -86,9 +88,11 @@ def _listed(operands: Sequence[Tensor]) -> str:
 
 def check_type(value: SSAValue, owner: Operation) -> None:
     """The rules that a tensor type obeys by itself."""
-    if not isinstance(value.type, TensorType):
-        return
-    declared = value.type.data
+    if isinstance(value.type, TensorType):
+        _check_declared(value.type.data, owner)
+
+
+def _check_declared(declared: Declared, owner: Operation) -> None:
     shape, strides = declared.shape, declared.strides
     if shape is not None and len(shape) > MAX_RANK:
         raise InvalidError(f"a tensor has rank {len(shape)}; the limit is {MAX_RANK}", owner)

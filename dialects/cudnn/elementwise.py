@@ -66,6 +66,12 @@ class PointwiseOp(TensorOp):
         return Tensor(self.broadcast(operands), BOOL if mode.compares else compute)
 
 
+def _converts_to(value: float | Size, dtype: DType) -> bool:
+    if dtype.kind == "float" or isinstance(value, Expr):
+        return True
+    return -(2**63) <= value < 2**63 if isinstance(value, int) else dtype == BOOL and value in (0, 1)
+
+
 class ConstantOp(TensorOp):
     """One number, or one run-time size, everywhere. `cudnn.constant() {value = 0.5, shape = [1, 1], dtype = f32}`"""
 
@@ -76,9 +82,7 @@ class ConstantOp(TensorOp):
 
     def infer(self, *operands: Tensor) -> Tensor:
         self.require(self.dtype.kind != "opaque", f"cannot make a {self.dtype}")
-        if self.dtype.kind == "int" and not isinstance(self.value, Expr):
-            whole = isinstance(self.value, int) and -(2**63) <= self.value < 2**63
-            self.require(whole, f"{self.value} is no {self.dtype}")
+        self.require(_converts_to(self.value, self.dtype), f"{self.value} is no {self.dtype}")
         return Tensor(self.shape, self.dtype)
 
 
@@ -127,7 +131,7 @@ class PadOp(TensorOp):
         (source,) = operands
         self.require_length("low", self.low, source.rank)
         self.require_length("high", self.high, source.rank)
-        self.require(source.dtype.kind != "int" or isinstance(self.value, int), f"{self.value} is no {source.dtype}")
+        self.require(_converts_to(self.value, source.dtype), f"{self.value} is no {source.dtype}")
         return Tensor(tuple(a + n + b for a, n, b in zip(self.low, source.shape, self.high, strict=True)), source.dtype)
 
 
@@ -156,7 +160,10 @@ class GatherOp(IndexedOp):
 
 
 class ScatterOp(IndexedOp):
-    """A copy of `base` after `base[i0[p], ...] = updates[p]`, or `+=`. `cudnn.scatter(%base, %updates, %i) {add = true}`"""
+    """A copy of `base` after `base[i0[p], ...] = updates[p]`, or `+=`.
+
+    cudnn.scatter(%base, %updates, %i) {add = true}
+    """
 
     name = "cudnn.scatter"
     ports = ("base", "updates")

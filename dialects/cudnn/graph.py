@@ -8,31 +8,22 @@ from dataclasses import astuple, fields
 from typing import Self
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import BlockArgument, SSAValue
+from xdsl.ir import BlockArgument
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
 
 from ..errors import InvalidError
-from ..op import (
-    DTYPE,
-    FLAG,
-    NATURAL,
-    SIZE,
-    TEXT,
-    Kind,
-    Op,
-    Param,
-    location_here,
-    parse_arguments,
-    print_arguments,
-    traits,
-)
-from ..sizes import Size, Symbol, at_least, leaves, terms
+from ..op import DTYPE, FLAG, NATURAL, SIZE, TEXT, Kind, Op, Param, parse_arguments, print_arguments, traits
+from ..sizes import Size, Symbol, at_least, terms
 from ..syntax import DECLARED_SYMBOLS, FUNCTIONS, WORDS, Value, parse_entries, print_entries
 from ..tensor import SizeType, TensorType, is_known, may_overlap, tensor_of
 
 _SYMBOL_FACTS = [field.name for field in fields(Symbol)[1:]]
+
+
+def _is_symbol(row: Value) -> bool:
+    return isinstance(row, tuple) and [type(entry) for entry in row] == [str] + [int] * len(_SYMBOL_FACTS)
 
 
 class FunctionOp(Op):
@@ -42,7 +33,7 @@ class FunctionOp(Op):
     result_count = 0
     region_names = ("body",)
     has_symbol = True
-    symbol_table = Param(Kind[tuple[Value, ...]]("a list of symbols", lambda v: isinstance(v, tuple)), ())
+    symbol_table = Param(Kind[Value]("a symbol", _is_symbol).tuple(), ())
 
     @property
     def symbols(self) -> list[Symbol]:
@@ -82,7 +73,9 @@ class FunctionOp(Op):
             shaped = isinstance(argument.type, TensorType) and argument.type.data.shape is not None
             self.require(shaped or isinstance(argument.type, SizeType), f"argument {position} needs a shape")
         sources = self.symbol_sources()
+        names = [symbol.name for symbol in self.symbols]
         for symbol in self.symbols:
+            self.require(names.count(symbol.name) == 1, f"{symbol} is declared twice")
             sane = symbol.lower <= symbol.hint <= symbol.upper and symbol.divisor >= 1
             self.require(sane, f"{symbol} needs lower <= hint <= upper, and a divisor from 1 up")
             self.require(symbol.name in sources, f"no argument has a size from which {symbol} can be read")
@@ -117,12 +110,12 @@ class FunctionOp(Op):
             bare = Symbol(name, **facts)
             return Symbol(name, **{"hint": min(max(bare.hint, bare.lower), bare.upper), **facts})
 
-        location, name = location_here(parser), parser.parse_symbol_name().data
+        name = parser.parse_symbol_name().data
         symbols = parser.parse_optional_comma_separated_list(parser.Delimiter.ANGLE, parse_symbol) or []
         DECLARED_SYMBOLS.set({symbol.name: symbol for symbol in symbols})
         arguments = parse_arguments(parser)
         entries = parse_entries(parser) if parser.parse_optional_keyword("attributes") else {}
-        op = cls.create(regions=[parser.parse_region(arguments)], location=location)
+        op = cls.create(regions=[parser.parse_region(arguments)])
         for key, value in entries.items():
             op.set_param(key, value)
         op.symbol, op.symbols = name, symbols
@@ -169,9 +162,11 @@ class OutputOp(Op):
     def check(self) -> None:
         self.require(all(isinstance(v.type, TensorType) for v in (*self.operands, self.result)), "copies a tensor")
         self.require(all(isinstance(use.operation, ReturnOp | AliasOp) for use in self.result.uses), "is only returned")
-        if is_known(self.operands[0]) and is_known(self.result):
-            value, output = tensor_of(self.operands[0]), tensor_of(self.result)
-            self.require((value.shape, value.dtype) == (output.shape, output.dtype), f"copies {value} as {output}")
+        if is_known(self.operands[0]) and isinstance(self.result.type, TensorType):
+            value, output = tensor_of(self.operands[0]), self.result.type.data
+            fits = output.shape in (None, value.shape) and output.dtype in (None, value.dtype)
+            shape = value.shape if output.shape is None else output.shape
+            self.require(fits, f"copies {value} as {output.dtype or '*'}{list(shape)}")
 
 
 class AliasOp(Op):
@@ -191,6 +186,12 @@ class AliasOp(Op):
         self.require(owned and isinstance(base.type, TensorType), "aliases a tensor argument or a cudnn.output")
         self.require(all(isinstance(use.operation, ReturnOp) for use in self.result.uses), "is only returned")
         self.require(is_known(self.result) and tensor_of(self.result).strides is not None, "needs a complete type")
+        # An argument may itself be a view of more memory, so only an output's extent is known.
+        if isinstance(base.owner, OutputOp) and is_known(base) and tensor_of(base).strides is not None:
+            whole, part = tensor_of(base), tensor_of(self.result)
+            end = self.offset * whole.dtype.bytes + part.span_bytes
+            outside = at_least(-1, self.offset) or at_least(end, whole.span_bytes + 1)
+            self.require(part.numel == 0 or not outside, f"reaches outside the output {whole}")
 
 
 class WriteOp(Op):
@@ -237,12 +238,21 @@ class AtenOp(Op):
         self.require(all(map(is_known, self.results)), "needs the shape and dtype of every result")
         self.require(all(isinstance(operand.type, TensorType) for operand in self.operands), "takes tensors")
         self.require(len(self.layouts) in (0, len(self.operands)), "'layouts' has one entry per operand")
+        for operand, strides in zip(self.operands, self.layouts, strict=False):
+            if strides is not None and is_known(operand):
+                tensor = tensor_of(operand)
+                self.require(
+                    len(strides) == tensor.rank, f"the layout {list(strides)} does not have the rank of {tensor}"
+                )
         self.require(len(self.picks) == len(self.results), "'picks' has one entry per result")
         self.require(self.target.count(".") == 2, "'target' is namespace.name.overload")
 
         def check_reference(entry: dict[str, object]) -> dict[str, object]:
             for key, count in (("value", len(self.operands)), ("size", len(self.sizes))):
-                self.require(list(entry) != [key] or entry[key] in range(count), f"there is no {key} {entry.get(key)}")
+                if list(entry) == [key]:
+                    self.require(
+                        type(entry[key]) is int and entry[key] in range(count), f"there is no {key} {entry[key]}"
+                    )
             return entry
 
         try:
@@ -253,12 +263,13 @@ class AtenOp(Op):
                     raise InvalidError(
                         "'arguments' is a list of positional arguments and an object of named ones", self
                     )
-        except json.JSONDecodeError as error:
+        except (ValueError, RecursionError) as error:
             raise InvalidError(f"'arguments' is not JSON: {error}", self) from None
 
 
 def function_of(module: ModuleOp) -> FunctionOp:
     functions = [op for op in module.ops if isinstance(op, FunctionOp)]
     if len(functions) != 1:
-        raise InvalidError(f"a module holds one cudnn.graph, and this one has {len(functions)}")
+        culprit = functions[1] if functions else module
+        raise InvalidError(f"a module holds one cudnn.graph, and this one has {len(functions)}", culprit)
     return functions[0]

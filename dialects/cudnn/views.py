@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from ..op import NATURAL, POSITIVE, SIZE, Param
 from ..sizes import Size, Sizes, at_least, dot, product
@@ -172,7 +173,7 @@ def _reshape_index(index: Sizes, old: Sizes, new: Sizes) -> Sizes:
 def reshape_strides(strides: Sizes, old: Sizes, new: Sizes) -> Sizes | None:
     result = list(packed_strides(new))
     for before, after in _matching_axes(old, new) if 0 not in old else ():
-        if any(strides[outer] != strides[inner] * old[inner] for outer, inner in zip(before, before[1:], strict=False)):
+        if any(strides[outer] != strides[inner] * old[inner] for outer, inner in pairwise(before)):
             return None
         for axis, stride in zip(after, packed_strides(tuple(new[axis] for axis in after)), strict=True):
             result[axis] = stride * strides[before[-1]]
