@@ -19,6 +19,7 @@ from cudnnc.passes.engines.gemm import TILES
 EPILOGUES = {
     "none": lambda x, w, b: F.linear(x, w),
     "gelu": lambda x, w, b: F.gelu(F.linear(x, w, b)),
+    "bias": F.linear,
 }
 
 

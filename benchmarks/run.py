@@ -33,7 +33,6 @@ def peak_mb(call):
 
 
 def measure(name, peers, milliseconds):
-    torch._dynamo.reset()
     torch.manual_seed(0)
     workload = WORKLOADS[name]
     function, args = workload.build("cuda")
@@ -49,8 +48,8 @@ def measure(name, peers, milliseconds):
         "gpu_us": {peer: round(us, 1) for peer, us in gpu.items()},
         "wall_us": {peer: round(wall_us(call), 1) for peer, call in calls.items()},
         "peak_mb": {peer: round(peak_mb(call), 1) for peer, call in calls.items()},
-        "kernels": kernels_of(ours),
-    }
+        "kernels": [],
+    }, ours
 
 
 def show(rows):
@@ -77,6 +76,7 @@ def main():
         parser.error(f"there is no workload {unknown.pop()}")
     torch.backends.cudnn.benchmark = True
     torch.set_grad_enabled(False)
+    torch._dynamo.config.recompile_limit = 8 * len(WORKLOADS)  # sizes of one workload share their code
     rows = []
     for name in options.names:
         if not torch.cuda.is_available():
@@ -84,10 +84,12 @@ def main():
             print(f"{name}: built {len(report.dispatches)} dispatch(es); there is no GPU to time them on")
             continue
         rows.append(measure(name, options.peers.split(","), options.milliseconds))
+    for row, call in rows:  # last, since the profiler slows every later launch
+        row["kernels"] = kernels_of(call)
         if options.json:
-            print(json.dumps(rows[-1]), file=options.json, flush=True)
+            print(json.dumps(row), file=options.json, flush=True)
     if rows:
-        show(rows)
+        show([row for row, _ in rows])
 
 
 if __name__ == "__main__":

@@ -162,7 +162,8 @@ class GraphOp(CalleeOp):
         self.require(len({tensor.unique_id for tensor in tensors}) == len(tensors), "unique ids must be unique")
         real = sorted(tensor.unique_id for tensor in tensors if not tensor.is_virtual and tensor.value is None)
         self.require(
-            real == list(range(self.buffers)), f"the tensors in memory must be numbered 0 to {self.buffers - 1}"
+            len(real) == self.buffers and real == list(range(len(real))),
+            f"the tensors in memory must be numbered 0 to {self.buffers - 1}",
         )
         self.require(all(len(erratum) == 3 for erratum in self.errata), "an erratum is two versions and a source")
         self.require(any(isinstance(op, OperationOp) for op in self.block.ops), "has no operation")

@@ -11,7 +11,7 @@ from xdsl.ir import Attribute, Block, Dialect
 
 from . import scalar
 from .dispatch import CalleeOp
-from .dtypes import DType, accumulator
+from .dtypes import DType
 from .errors import InvalidError
 from .op import DTYPE, FLAG, NATURAL, POSITIVE, Param, one_of
 
@@ -72,9 +72,12 @@ class LoopOp(KernelOp):
 
     def check(self) -> None:
         super().check()
-        powers = all(count & (count - 1) == 0 for count in (self.threads, self.row_threads))
-        self.require(powers and self.row_threads <= self.threads <= 1024, "thread counts are powers of two up to 1024")
-        self.require(self.threads >= WARP, "a block has at least one warp")
+        self.require(self.threads % WARP == 0 and self.threads <= 1024, "a block is whole warps, of up to 1024 threads")
+        aligned = self.row_threads % WARP == 0 or WARP % self.row_threads == 0
+        self.require(
+            aligned and self.threads % self.row_threads == 0, "a row's threads divide a warp, or are whole warps"
+        )
+        self.require(self.unroll <= 16, "'unroll' goes up to 16")
         self.check_body(self.block, 2, [], [])
 
 
@@ -90,10 +93,12 @@ class MatmulOp(KernelOp):
     dtype = Param(DTYPE)
     lhs_k_major = Param(FLAG)
     rhs_k_major = Param(FLAG)
+    tile = Param(POSITIVE, 64)
 
     def check(self) -> None:
         super().check()
-        self.require(self.dtype.bytes >= 4 and self.dtype == accumulator(self.dtype), "sums in 32 or 64 bits")
+        self.require(self.dtype.bytes >= 4 and self.dtype.kind != "opaque", "sums in 32 or 64 bits")
+        self.require(self.tile in (64, 128), "'tile' is 64 or 128")
         for region in self.regions[:2]:
             self.check_body(region.block, 3, [], [self.dtype])
         self.check_body(self.regions[2].block, 3, [scalar.stored_type(self.dtype)], [])

@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ from ..dialects.errors import InvalidError
 from ..lowering import pipeline, reference
 from ..lowering.pipeline import Options
 from ..runtime import container, driver, load
-from ..runtime.artifact import assemble
+from ..runtime.arguments import memory_of
+from ..runtime.artifact import Model
 from ..runtime.executable import Executable
 from ..runtime.program import Binding, Json
 from .fx.graphs import for_device
@@ -45,21 +47,11 @@ def _artifact(path: Path) -> tuple[Callable[..., Any], Json, set[int]]:
 
 def _compiled(path: Path, options: Options, device: torch.device) -> tuple[Callable[..., Any], Json, set[int]]:
     source = read_source(path)
-    options = Options.of(vars(for_device(options, device)) | {"build": device.type == "cuda"})
+    options = replace(for_device(options, device), build=device.type == "cuda")
     compiled = pipeline.compile_module(source.module, options)
-    executable, count = (
-        Executable(compiled.program, reference.cpu_launchers(compiled.module), device),
-        len(compiled.program.plan["arguments"]),
-    )
-
-    def call(*inputs: Any) -> Any:
-        if len(inputs) != count - len(source.weights):
-            raise InvalidError(f"{path} takes {count - len(source.weights)} input(s), and got {len(inputs)}")
-        given = iter(inputs)
-        arguments = [source.weights[n].to(device) if n in source.weights else next(given) for n in range(count)]
-        return assemble(source.results, iter(executable(arguments)))
-
-    return call, compiled.program.plan, set(source.weights)
+    executable = Executable(compiled.program, reference.cpu_launchers(compiled.module), device)
+    weights = {position: weight.to(device) for position, weight in source.weights.items()}
+    return Model(executable, weights, source.results), compiled.program.plan, set(weights)
 
 
 def _read_inputs(path: Path) -> list[Any]:
@@ -83,7 +75,7 @@ def _random_inputs(plan: Json, weights: set[int], sizes: Mapping[str, int]) -> l
             tensor = torch.empty_strided(
                 argument["shape"], argument["strides"], dtype=getattr(torch, argument["dtype"])
             )
-            memory = tensor.as_strided([tensor.untyped_storage().nbytes() // tensor.element_size()], [1])
+            memory = memory_of(tensor)
             noise = torch.randn(memory.shape, generator=generator)
             memory.copy_(noise if tensor.is_floating_point() else noise > 0)
             inputs.append(tensor)

@@ -8,7 +8,7 @@ from xdsl.ir import Block, SSAValue
 from ..dialects import backend, cudnn
 from ..dialects.backend import DATA_TYPES, POINTWISE_MODES, DescriptorOp
 from ..dialects.dispatch import DispatchOp
-from ..dialects.dtypes import BOOL, F32, I32, DType
+from ..dialects.dtypes import BF16, BOOL, F32, I32, DType
 from ..dialects.sizes import Sizes
 from ..dialects.target import Target
 from ..dialects.tensor import Tensor, channels_last, packed_strides, tensor_of
@@ -120,9 +120,10 @@ def lower_backend(dispatch: DispatchOp, target: Target) -> Lowered:
     anchor = anchor_of(dispatch.block.ops)
     assert isinstance(anchor, cudnn.TensorOp)
     graph = _Graph(dispatch, anchor)
-    for op in dispatch.tensor_ops:
+    residual = _residual_after(anchor)
+    for op in (op for op in dispatch.tensor_ops if op is not residual):
         if isinstance(op, cudnn.ProductOp):
-            _product(graph, op)
+            _product(graph, op, residual)
         elif isinstance(op, cudnn.PoolOp):
             _pool(graph, op)
         elif isinstance(op, cudnn.SdpaOp):
@@ -143,7 +144,15 @@ def lower_backend(dispatch: DispatchOp, target: Target) -> Lowered:
     return Lowered(op, [dispatch.operands[position] for position in graph.inputs])
 
 
-def _product(graph: _Graph, op: cudnn.ProductOp) -> None:
+def _residual_after(op: cudnn.TensorOp) -> cudnn.PointwiseOp | None:
+    """cuDNN has precompiled kernels for a convolution plus a residual plus a bias, but only in that order."""
+    user = op.result.get_user_of_unique_use()
+    if isinstance(op, cudnn.ConvOp) and op.port("bias") and isinstance(user, cudnn.PointwiseOp) and user.mode == "add":
+        return user if all(tensor.shape == op.output.shape for tensor in user.inputs) else None
+    return None
+
+
+def _product(graph: _Graph, op: cudnn.ProductOp, residual: cudnn.PointwiseOp | None) -> None:
     left, right = map(graph.read, op.operands[:2])
     bias = op.port("bias")
     out = graph.virtual(op.output.shape) if bias else graph.write(op.result)
@@ -169,11 +178,14 @@ def _product(graph: _Graph, op: cudnn.ProductOp) -> None:
         )
     else:
         graph.matmul(left, right, out)
+    if residual:
+        out = graph.pointwise("ADD", out, graph.read(next(v for v in residual.operands if v is not op.result)))
     if bias:
-        graph.pointwise("ADD", out, graph.read(bias), out=graph.write(op.result))
+        graph.pointwise("ADD", out, graph.read(bias), out=graph.write((residual or op).result))
 
 
 def _pool(graph: _Graph, op: cudnn.PoolOp) -> None:
+    op.require(op.output.dtype != BF16, "run gate before lowering to cuDNN")
     settings = graph.add(
         backend.ResampleOp,
         mode=_POOL_MODES[op.mode],

@@ -16,6 +16,8 @@ from ..dialects.legality import Level
 from ..dialects.sizes import Sizes
 from ..dialects.target import Target, target_of
 from ..dialects.tensor import tensor_of
+from ..passes.engines import offer_for
+from ..passes.layouts import operand_rules
 from ..passes.rewriting import erase, returned
 from .aten_programs import AtenProgram
 from .backend_graphs import lower_backend
@@ -54,6 +56,12 @@ def lower_dispatches(module: ModuleOp, is_built: Callable[[kernel.KernelOp], boo
     target = target_of(module)
     symbols: dict[str, str] = {}
     for dispatch in [op for block in blocks_within(function.block) for op in block.ops if isinstance(op, DispatchOp)]:
+        dispatch.knobs = tuple((dict(offer_for(dispatch, target).knobs) | dict(dispatch.knobs)).items())
+        for position, operand in enumerate(dispatch.operands):
+            suits = all(rule.fits(tensor_of(operand)) for rule in operand_rules(dispatch, position))
+            dispatch.require(
+                suits, f"{dispatch.engine} cannot read operand {position} in this layout; run assign-layouts"
+            )
         is_empty = all(tensor_of(result).numel == 0 for result in dispatch.results)
         callee, operands, sizes = _lower(dispatch, "aten" if is_empty else dispatch.engine, target)
         if isinstance(callee, kernel.KernelOp) and not is_built(callee):

@@ -1,5 +1,6 @@
 """Lowers a dispatch to `kernel.loop`: chooses the order of its points and its threads, and builds its body."""
 
+import math
 from dataclasses import asdict, dataclass
 
 from xdsl.ir import SSAValue
@@ -7,7 +8,8 @@ from xdsl.ir import SSAValue
 from ..dialects import cudnn, kernel
 from ..dialects.cudnn.views import delinearize, project
 from ..dialects.dispatch import DispatchOp
-from ..dialects.sizes import Size, Sizes, bounds, divisor, dot, hint, product
+from ..dialects.kernel import WARP
+from ..dialects.sizes import Size, Sizes, bounds, divisor, dot, hint, product, round_up
 from ..dialects.tensor import VECTOR_BYTES, Tensor, tensor_of
 from ..passes.domain import Domain, anchor_of, domain_of
 from ..passes.inference import eager_strides
@@ -18,6 +20,8 @@ from .calls import Lowered
 
 _BLOCK_THREADS = 256
 _MOST_LANES = 8
+_MOST_UNROLL = 4
+_SECTOR_BYTES = 32
 _MOST_ROW_THREADS = 512
 _RESIDENT_ELEMENTS = 32
 """How much of a row a thread can keep in registers."""
@@ -47,12 +51,15 @@ def lower_loop(dispatch: DispatchOp) -> Lowered:
     fastest = next((axis for axis in reversed(order) if domain.shape[axis] != 1 and strides[axis] != 0), None)
     lanes = _widest_lanes(columns, buffers)
     schedule = _row_schedule(rows, columns, lanes, fastest in row_axes) if reduces else _flat_schedule(lanes, len(ops))
-    knobs = asdict(schedule) | {name: value for name, value in dispatch.knobs if name in asdict(schedule)}
+    knobs = asdict(schedule) | dict(dispatch.knobs)
 
     arguments = Arguments(buffers, [rows, columns])
     body = Body(arguments, (rows, columns), knobs["lanes"])
+    tiling = None if anchor else _transposition(dispatch, domain.shape, order, knobs["lanes"])
     for axes, flat in zip((row_axes, column_axes), body.indices, strict=True):
-        body.define(tuple(domain.point[a] for a in axes), delinearize(flat, [domain.shape[a] for a in axes]))
+        shape = [domain.shape[axis] for axis in axes]
+        position = _through_tiles(flat, shape, *tiling) if tiling and axes else delinearize(flat, shape)
+        body.define(tuple(domain.point[axis] for axis in axes), position)
     elements = Elements(body, domain, lambda argument: argument.index)
     first_result = len(dispatch.operands)
     if isinstance(anchor, cudnn.ScatterOp):
@@ -68,14 +75,19 @@ def lower_loop(dispatch: DispatchOp) -> Lowered:
     return Lowered(op, dispatch.operands, tuple(arguments.sizes))
 
 
+def _eager_layouts(dispatch: DispatchOp) -> dict[SSAValue, Sizes]:
+    """The strides that each value would have if it followed the memory that it is read from."""
+    known: dict[SSAValue, Sizes] = {argument: tensor_of(argument).layout for argument in dispatch.block.args}
+    for op in dispatch.tensor_ops:
+        known[op.result] = eager_strides(op.result, known)
+    return known
+
+
 def _guiding_strides(dispatch: DispatchOp, domain: Domain, first: SSAValue) -> Sizes:
     """Points follow the memory of what a reduction or a scatter reads, and of what anything else writes."""
     anchor = anchor_of(dispatch.block.ops)
     if isinstance(anchor, cudnn.RowOp | cudnn.ScatterOp):
-        known: dict[SSAValue, Sizes] = {argument: tensor_of(argument).layout for argument in dispatch.block.args}
-        for op in dispatch.tensor_ops:
-            known[op.result] = eager_strides(op.result, known)
-        return known[anchor.operands[isinstance(anchor, cudnn.ScatterOp)]]
+        return _eager_layouts(dispatch)[anchor.operands[isinstance(anchor, cudnn.ScatterOp)]]
     written = tensor_of(dispatch.result)
     offset = dot(project(domain.pinned[first], written.shape), written.layout)
     return tuple(coefficients(offset, domain.point) or [0] * len(domain.shape))
@@ -106,6 +118,36 @@ def _row_schedule(rows: Size, columns: Size, lanes: int, across: bool) -> Schedu
     if vectors * lanes > _MOST_ROW_THREADS * _RESIDENT_ELEMENTS or vectors > _MOST_ROW_THREADS * 8:
         row_threads = 32 if hint(columns) <= 1024 else _MOST_ROW_THREADS
         return Schedule(lanes, row_threads, max(row_threads, _BLOCK_THREADS), unroll=4)
-    row_threads = min(_power_of_two_above(-(-vectors * lanes // 16)), _MOST_ROW_THREADS)
-    row_threads = max(row_threads, min(_power_of_two_above(vectors), 32))
-    return Schedule(lanes, row_threads, max(row_threads, 128), unroll=-(-vectors // row_threads), resident=True)
+    if vectors <= _MOST_UNROLL * WARP:  # a warp or less, which needs no barrier
+        row_threads = min(_power_of_two_above(vectors), WARP)
+        return Schedule(lanes, row_threads, 128, unroll=-(-vectors // row_threads), resident=True)
+    fewest = max(-(-vectors // _MOST_ROW_THREADS), 2)
+    options = [
+        (round_up(-(-vectors // unroll), WARP), unroll) for unroll in range(fewest, max(fewest, _MOST_UNROLL) + 1)
+    ]
+    row_threads, unroll = min(((hint(threads), unroll) for threads, unroll in options), key=math.prod)
+    return Schedule(lanes, row_threads, row_threads * max(128 // row_threads, 1), unroll, resident=True)
+
+
+def _through_tiles(flat: Size, shape: list[Size], read_axis: int, tile: int) -> Sizes:
+    """A position in which `tile` elements along the last axes alternate with steps along `read_axis`.
+
+    A warp then reads and writes whole sectors, although its reads and its writes run along different axes.
+    """
+    outer, inner = shape[:read_axis], shape[read_axis + 1 :]
+    *front, part, read, within = delinearize(flat, [*outer, product(inner) // tile, shape[read_axis], tile])
+    return (*front, read, *delinearize(part * tile + within, inner))
+
+
+def _transposition(dispatch: DispatchOp, shape: Sizes, order: list[int], lanes: int) -> tuple[int, int] | None:
+    """Where in `order` the axis stands along which a copy reads, if it writes along another; and a tile for that."""
+    ops = list(dispatch.tensor_ops)
+    if len(dispatch.operands) != 1 or not all(
+        isinstance(op, cudnn.PermuteOp | cudnn.PointwiseOp | cudnn.ConstantOp) for op in ops
+    ):
+        return None
+    strides = _eager_layouts(dispatch)[returned(dispatch.block)[0]]
+    position = next((n for n, axis in enumerate(order) if strides[axis] == 1 and shape[axis] != 1), len(order) - 1)
+    inner = divisor(product(shape[axis] for axis in order[position + 1 :]))
+    tile = math.gcd(inner, _SECTOR_BYTES // tensor_of(dispatch.result).dtype.bytes)
+    return (position, tile) if tile % lanes == 0 and tile > 1 else None

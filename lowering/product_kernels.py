@@ -120,15 +120,18 @@ def lower_matmul(dispatch: DispatchOp) -> Lowered:
     for store in stores:
         body.store(*store)
     majors = {"lhs_k_major": k_major[0], "rhs_k_major": k_major[1]}
-    op = kernel.MatmulOp.make((), (), [*blocks, body.finish()], dtype=dtype, **majors, **own.signature())
+    op = kernel.MatmulOp.make(
+        (), (), [*blocks, body.finish()], dtype=dtype, **majors, **dict(dispatch.knobs), **own.signature()
+    )
     return Lowered(op, own.operands, tuple(own.arguments.sizes))
 
 
 def lower_gemm(dispatch: DispatchOp) -> Lowered:
     own = _Product(dispatch)
     arguments, (batch, m, n, _) = own.arguments, own.contraction.extents
-    knobs: dict[str, Any] = {"slabs": 2, "group": 8, **dict(dispatch.knobs)}
+    knobs: dict[str, Any] = {"slabs": 2, **dict(dispatch.knobs)}
     knobs.setdefault("stages", gemm.most_stages(knobs["tile_m"], knobs["tile_n"], knobs["slabs"]))
+    knobs.setdefault("group", max(gemm.BAND_ROWS // (knobs["tile_m"] * knobs["cluster_m"]), 1))
     knobs["pingpong"] = bool(knobs["pingpong"])
     arguments.sizes += own.contraction.extents
     for position, name in enumerate(("a_k_major", "b_k_major")):
@@ -142,9 +145,8 @@ def lower_gemm(dispatch: DispatchOp) -> Lowered:
     probe = Body(Arguments([]), (batch, m, n))
     probe.define(own.domain.point, own.contraction.result(*probe.indices))
     tiled: list[int] = []
-    direct = knobs.pop("direct", 0)
     for buffer, value in enumerate(own.results, own.first_result):
-        if not direct and (strides := _tile_strides(probe, arguments.buffers[buffer], own.domain.pinned[value], n)):
+        if strides := _tile_strides(probe, arguments.buffers[buffer], own.domain.pinned[value], n):
             tiled.append(buffer)
             arguments.sizes += strides
 

@@ -6,9 +6,20 @@ from xdsl.ir import Operation, SSAValue
 
 from ..dialects import cudnn
 from ..dialects.cudnn.views import project
+from ..dialects.errors import InvalidError
 from ..dialects.sizes import Index, Sizes, of
 from ..dialects.tensor import tensor_of
-from .engines.neutral import ELEMENTWISE
+
+ELEMENTWISE = (
+    cudnn.ViewOp,
+    cudnn.PointwiseOp,
+    cudnn.ConstantOp,
+    cudnn.IotaOp,
+    cudnn.ConcatenateOp,
+    cudnn.PadOp,
+    cudnn.GatherOp,
+)
+"""The ops that a scalar body can compute at any index."""
 
 
 class Domain:
@@ -61,5 +72,8 @@ def domain_of(ops: list[Operation], results: list[SSAValue]) -> Domain:
         if op is not anchor and (position := domain.position(op)) is not None:
             domain.pinned[op.results[0]] = position
     for value in results:
-        domain.pinned.setdefault(value, domain.point)  # it does not depend on the anchor, and has the domain's shape
+        if value not in domain.pinned and not isinstance(anchor, cudnn.ScatterOp):  # it does not depend on the anchor
+            if tensor_of(value).shape != domain.shape:
+                raise InvalidError(f"a kernel over {list(domain.shape)} cannot also return {tensor_of(value)}", ops[-1])
+            domain.pinned[value] = domain.point
     return domain

@@ -18,6 +18,7 @@ from .domain import Domain, is_anchor
 from .engines import Gate, Verdict
 from .engines.base import work_of
 from .rewriting import views_above
+from .splitting import MOST_CONCATENATED
 
 MOST_FUSED_OPS = 64
 CHEAP_WORK = 12
@@ -50,7 +51,7 @@ class Fusion:
             if isinstance(op, cudnn.TensorOp | cudnn.AtenOp) and not self._join(op):
                 if is_anchor(op):
                     self._open(op)
-                elif len(self._free_tree(op.result)[0]) >= MOST_FUSED_OPS:
+                elif self._is_unwieldy(op):
                     self._store(op.result)
         leaving = [views_above(value)[0] for op in block.ops for value in _leaving_operands(op)]
         order = {op: position for position, op in enumerate(block.ops)}
@@ -59,6 +60,12 @@ class Fusion:
             leaving, key=lambda value: -order[value.owner] if isinstance(value.owner, Operation) else 0
         ):
             self._store(value)
+
+    def _is_unwieldy(self, op: Operation) -> bool:
+        """Whether a free op must be stored now, so that no body grows without bound."""
+        ops, sources = self._free_tree(op.results[0])
+        is_part = isinstance(op, cudnn.ConcatenateOp) and len(op.operands) == MOST_CONCATENATED
+        return len(ops) >= MOST_FUSED_OPS or len(sources) >= MOST_FUSED_OPS or is_part
 
     def _open(self, anchor: Operation) -> None:
         domain = Domain.around(anchor) if isinstance(anchor, cudnn.TensorOp) else None
@@ -154,8 +161,13 @@ class Fusion:
             return False
         assert group.domain is not None
         work = sum(map(work_of, self._free_tree(value)[0]))
-        repeats = math.prod(map(hint, group.domain.shape)) - hint(tensor_of(value).numel)
-        if work > CHEAP_WORK and work * repeats > _WORK_OF_A_LAUNCH and not isinstance(group.anchor, cudnn.ProductOp):
+        taps = math.prod(group.anchor.window) if isinstance(group.anchor, cudnn.PoolOp) else 1
+        repeats = taps * math.prod(map(hint, group.domain.shape)) - hint(tensor_of(value).numel)
+        if (
+            work * taps > CHEAP_WORK
+            and work * repeats > _WORK_OF_A_LAUNCH
+            and not isinstance(group.anchor, cudnn.ProductOp)
+        ):
             return False
         return _reader_count(value) == 1 or self._is_cheap(value)
 

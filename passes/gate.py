@@ -10,7 +10,7 @@ from xdsl.passes import ModulePass
 
 from ..dialects import cudnn, legality
 from ..dialects.builder import GraphBuilder
-from ..dialects.dtypes import BOOL, DType, accumulator
+from ..dialects.dtypes import BF16, BOOL, F16, F32, DType, accumulator
 from ..dialects.legality import Level
 from ..dialects.target import target_of
 from ..dialects.tensor import tensor_of
@@ -18,6 +18,8 @@ from .engines import Gate
 from .engines.backend import fuses_epilogues, is_side_operand
 from .rewriting import erase
 from .simplify import simplify
+
+_HUGE_BIAS = -(2.0**100)
 
 
 @dataclass(frozen=True)
@@ -33,20 +35,30 @@ class GatePass(ModulePass):
 
 def legalize(block: Block, gate: Gate) -> None:
     for op in list(block.ops):
-        if not isinstance(op, cudnn.SdpaOp | cudnn.ProductOp):
+        if not isinstance(op, cudnn.SdpaOp | cudnn.ProductOp | cudnn.PoolOp):
             continue
+        op.require(all(tensor.numel != 0 for tensor in op.inputs), "has an empty operand; run simplify first")
         verdict, builder = gate.choose(op), GraphBuilder(op)
         on_cudnn = verdict.engine.name == "cudnn"
         if isinstance(op, cudnn.SdpaOp):
             legal = (
                 _attention_with_bias(builder, op) if on_cudnn else decompose_attention(builder, op, verdict.refusals)
             )
+        elif isinstance(op, cudnn.PoolOp):
+            legal = _pool_in_f32(builder, op) if on_cudnn else None
         else:
             legal = _bias_apart(builder, op) if on_cudnn else None
         if legal is not None:
             op.result.replace_all_uses_with(legal)
             erase(op)
     simplify(block)
+
+
+def _pool_in_f32(b: GraphBuilder, op: cudnn.PoolOp) -> SSAValue | None:
+    """cuDNN 9.19 plans bf16 pooling on sm90, and gives wrong values."""
+    if op.output.dtype != BF16:
+        return None
+    return b.cast(b.op(cudnn.PoolOp, b.cast(op.operands[0], F32), **op.params), BF16)
 
 
 def _bias_apart(b: GraphBuilder, op: cudnn.ProductOp) -> SSAValue | None:
@@ -82,10 +94,15 @@ def _attention_with_bias(b: GraphBuilder, op: cudnn.SdpaOp) -> SSAValue | None:
     causal = op.right == 0 and (op.anchor == "start" or op.score_shape[2] == op.score_shape[3])
     given = op.port("bias")
     dtype = tensor_of(given).dtype if given else op.output.dtype
+    if given and dtype != F16:  # cuDNN multiplies by log2(e), which would turn the lowest finite values into -inf
+        given = b.pointwise("where", b.pointwise("lt", given, _HUGE_BIAS), b.pointwise("mul", given, 0.5), given)
     bias = _masked(b, _visible(b, op, None if causal else op.right), given or 0.0, dtype)
     if bias is not None:
         bias = b.broadcast(bias, (*tensor_of(bias).shape[:2], *op.score_shape[2:]))
-    return b.op(cudnn.SdpaOp, *op.operands[:3], bias=bias, scale=op.scale, right=0 if causal else None)
+    q, k, v = op.operands[:3]
+    if op.scale <= 0:  # cuDNN takes each row's maximum before it scales
+        q = b.pointwise("mul", q, -1.0 if op.scale else 0.0)
+    return b.op(cudnn.SdpaOp, q, k, v, bias=bias, scale=abs(op.scale) or 1.0, right=0 if causal else None)
 
 
 def decompose_attention(b: GraphBuilder, op: cudnn.SdpaOp, refusals: tuple[str, ...] = ()) -> SSAValue:

@@ -14,9 +14,10 @@ from ..dialects.builder import GraphBuilder
 from ..dialects.dispatch import DispatchOp
 from ..dialects.legality import Level
 from ..dialects.sizes import Sizes, divisor
+from ..dialects.target import target_of
 from ..dialects.tensor import VECTOR_BYTES, Tensor, TensorType, axis_order, may_overlap, packed_strides, tensor_of
 from .domain import anchor_of
-from .engines import ENGINES
+from .engines import ENGINES, offer_for
 from .engines.layout_rules import AlignedRows, Exactly, LayoutRule
 from .inference import eager_strides
 from .rewriting import erase_unused, isolate, returned, retype, views_above
@@ -29,7 +30,10 @@ class AssignLayoutsPass(ModulePass):
     name = "assign-layouts"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        assign_layouts(legality.require(op, Level.DISPATCH, self.name).block)
+        block = legality.require(op, Level.DISPATCH, self.name).block
+        for dispatch in (inner for inner in block.ops if isinstance(inner, DispatchOp)):
+            offer_for(dispatch, target_of(op))
+        assign_layouts(block)
 
 
 def assign_layouts(block: Block) -> None:
@@ -72,7 +76,7 @@ def _through(views: list[cudnn.ViewOp], tensor: Tensor) -> Tensor | None:
     return current
 
 
-def _operand_rules(op: Operation, position: int) -> list[LayoutRule]:
+def operand_rules(op: Operation, position: int) -> list[LayoutRule]:
     if isinstance(op, cudnn.OutputOp):
         return [Exactly(tensor_of(op.result).layout)]
     if not isinstance(op, DispatchOp):
@@ -91,7 +95,7 @@ def _demands(value: SSAValue, views: list[cudnn.ViewOp]) -> Iterator[tuple[list[
         elif isinstance(op, DispatchOp) and op.in_place and use.index == 0:
             yield from _demands(op.result, views)
         else:
-            yield from ((views, rule) for rule in _operand_rules(op, use.index))
+            yield from ((views, rule) for rule in operand_rules(op, use.index))
 
 
 def _proposal(tensor: Tensor, views: list[cudnn.ViewOp], rule: LayoutRule) -> Sizes | None:
@@ -140,7 +144,7 @@ def _natural_layouts(op: DispatchOp) -> list[Sizes]:
 def _place_dispatch(op: DispatchOp, order: dict[Operation, int]) -> None:
     for position, operand in enumerate(op.operands):
         tensor = tensor_of(operand)
-        unmet = [rule for rule in _operand_rules(op, position) if tensor.strides is None or not rule.fits(tensor)]
+        unmet = [rule for rule in operand_rules(op, position) if tensor.strides is None or not rule.fits(tensor)]
         if unmet or tensor.strides is None:
             op.operands[position] = _copy(operand, (unmet or [LayoutRule()])[0].preferred(tensor), op)
     if op.in_place:

@@ -16,6 +16,7 @@ from ..dialects.legality import Level
 from ..dialects.sizes import product
 from ..dialects.tensor import tensor_of
 from .rewriting import erase, erase_unused
+from .splitting import split_concatenation, split_reduction
 
 
 @dataclass(frozen=True)
@@ -177,6 +178,8 @@ _RULES: list[tuple[type[Operation], Callable[[GraphBuilder, Any], SSAValue | Non
     (cudnn.PointwiseOp, _broadcast_last),
     (cudnn.PointwiseOp, _drop_identity),
     (cudnn.ConcatenateOp, _drop_single),
+    (cudnn.ConcatenateOp, split_concatenation),
+    (cudnn.ReduceOp, split_reduction),
     (cudnn.ProductOp, _unstretch_options),
     (cudnn.SdpaOp, _unstretch_options),
     (cudnn.MatmulOp, _outer_product),

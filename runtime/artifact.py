@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import container
-from .errors import ArgumentError
+from . import container, driver
+from .errors import ArgumentError, ArtifactError
 from .kernels import KernelBinary
 from .program import Json, Program
 
@@ -36,6 +35,8 @@ def save(path: str | os.PathLike[str], program: Program, weights: Mapping[int, "
 def assemble(structure: Any, values: Iterator[Any]) -> Any:
     """A structure is "value", {"constant": c}, {"tuple" | "list": [structures]} or {"dict": [[key, structure]]}."""
     match structure:
+        case "value":
+            return next(values)
         case {"constant": constant}:
             return constant
         case {"tuple": items}:
@@ -45,7 +46,24 @@ def assemble(structure: Any, values: Iterator[Any]) -> Any:
         case {"dict": entries}:
             return {key: assemble(item, values) for key, item in entries}
         case _:
-            return next(values)
+            raise ArtifactError(f"{structure!r} describes no result")
+
+
+class Model:
+    """A plan with its weights, called with the remaining arguments."""
+
+    def __init__(self, executable: "Executable", weights: Mapping[int, "torch.Tensor"], results: Any) -> None:
+        self._executable, self._results = executable, results
+        self._arguments = [weights.get(position) for position in range(len(executable.program.plan["arguments"]))]
+        self._open = [position for position, weight in enumerate(self._arguments) if weight is None]
+
+    def __call__(self, *inputs: Any) -> Any:
+        if len(inputs) != len(self._open):
+            raise ArgumentError(f"the model takes {len(self._open)} input(s), and got {len(inputs)}")
+        arguments = self._arguments.copy()
+        for position, value in zip(self._open, inputs, strict=True):
+            arguments[position] = value
+        return assemble(self._results, iter(self._executable(arguments)))
 
 
 class Artifact:
@@ -60,54 +78,38 @@ class Artifact:
         self.program = Program(manifest["plan"], kernels)
         self._stored: dict[int, Json] = {int(position): entry for position, entry in manifest["weights"].items()}
         self._results = manifest["results"]
-        self._weights: dict[torch.device, dict[int, torch.Tensor]] = {}
+        self._models: dict[torch.device | None, Model] = {}
 
     @property
     def weight_positions(self) -> set[int]:
         """Which of the plan's arguments the file holds."""
         return set(self._stored)
 
-    @cached_property
-    def _executable(self) -> "Executable":
+    def __call__(self, *inputs: Any) -> Any:
+        device = next((value.device for value in inputs if getattr(value, "is_cuda", False)), None)
+        if device not in self._models:
+            self._models[device] = self._model_on(device)
+        return self._models[device](*inputs)
+
+    def _model_on(self, device: "torch.device | None") -> "Model":
         import torch
 
         from .executable import Executable
 
-        return Executable(
-            self.program,
-            device=torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else None,
-        )
+        driver.api()
+        device = device or torch.device("cuda", torch.cuda.current_device())
+        return Model(Executable(self.program, device=device), dict(self._weights_on(device)), self._results)
 
-    def __call__(self, *inputs: Any) -> Any:
+    def _weights_on(self, device: "torch.device") -> Iterator[tuple[int, "torch.Tensor"]]:
         import torch
 
-        count = len(self.program.plan["arguments"])
-        if len(inputs) != count - len(self._stored):
-            raise ArgumentError(f"the artifact takes {count - len(self._stored)} input(s), and got {len(inputs)}")
-        devices = [value.device for value in inputs if isinstance(value, torch.Tensor)]
-        weights = self._weights_on(max(devices, key=lambda device: device.type == "cuda", default=torch.device("cuda")))
-        given = iter(inputs)
-        arguments = [weights[position] if position in weights else next(given) for position in range(count)]
-        return assemble(self._results, iter(self._executable(arguments)))
-
-    def _weights_on(self, device: "torch.device") -> dict[int, "torch.Tensor"]:
-        import torch
-
-        if device not in self._weights:
-            loaded: dict[int, torch.Tensor] = {}
-            for position, entry in self._stored.items():
-                dtype, data = (
-                    getattr(torch, self.program.plan["arguments"][position]["dtype"]),
-                    self._files[f"weights/{position}"],
-                )
-                loaded[position] = weight = torch.empty_strided(
-                    entry["shape"], entry["strides"], dtype=dtype, device=device
-                )
-                if data:
-                    once = tuple(slice(0, 1) if stride == 0 else slice(None) for stride in entry["strides"])
-                    weight[once].copy_(torch.frombuffer(bytearray(data), dtype=dtype).view(entry["shape"])[once])
-            self._weights[device] = loaded
-        return self._weights[device]
+        for position, entry in self._stored.items():
+            dtype = getattr(torch, self.program.plan["arguments"][position]["dtype"])
+            weight = torch.empty_strided(entry["shape"], entry["strides"], dtype=dtype, device=device)
+            if data := self._files[f"weights/{position}"]:
+                once = tuple(slice(0, 1) if stride == 0 else slice(None) for stride in entry["strides"])
+                weight[once].copy_(torch.frombuffer(bytearray(data), dtype=dtype).view(entry["shape"])[once])
+            yield position, weight
 
 
 def load(path: str | os.PathLike[str]) -> Artifact:

@@ -1,10 +1,13 @@
 """The little that the runtime asks of the CUDA driver itself."""
 
+import threading
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from .errors import MissingDependencyError, RunError
+
+_thread = threading.local()
 
 
 @cache
@@ -59,7 +62,9 @@ def _primary_context(index: int) -> Any:
 
 def bind_context(index: int) -> None:
     """A thread that has made no CUDA call yet has no context, and cuDNN needs one."""
-    call("cuCtxSetCurrent", _primary_context(index))
+    if getattr(_thread, "device", None) != index:
+        call("cuCtxSetCurrent", _primary_context(index))
+        _thread.device = index
 
 
 def is_capturing(stream: int) -> bool:

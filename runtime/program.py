@@ -17,7 +17,7 @@ the arena, which the chosen alternative's scratch memory follows.
 
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,6 +54,15 @@ class Launcher:
 
 Prepare = Callable[[Json, Json], Launcher]
 """Makes a launch of a callee ready, or raises `DeclinedError`."""
+
+
+def symbol_values(sources: Iterable[Sequence[Any]], arguments: Sequence[Any]) -> tuple[int, ...]:
+    values: list[int] = []
+    for position, part, axis, factor, constant in sources:
+        argument = arguments[position]
+        size = argument if part == "value" else argument.shape[axis] if part == "shape" else argument.stride(axis)
+        values.append((size - constant) // factor)
+    return tuple(values)
 
 
 def _evaluate(terms: list[Any], symbols: Mapping[str, int]) -> int:

@@ -285,3 +285,10 @@ def test_tf32_follows_torch():
 def test_other_targets_refuse_the_sm90_template(target):
     (dispatch,) = fx.explain(F.linear, rand(512, 512), rand(512, 512), target=target).dispatches
     assert dispatch.engine == "cudnn" and any("family sm90" in refusal for refusal in dispatch.refusals)
+
+
+def test_a_written_argument_may_not_share_memory_with_another(options, device):
+    x = rand(8).to(device)
+    compiled = fx.compile(lambda a, b: a.add_(1) * b, (x, x.clone()), **options)
+    with pytest.raises(ArgumentError, match="shares memory"):
+        compiled(x, x)

@@ -92,6 +92,25 @@ def _save_rms_norm(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 rms_norm.register_autograd(_rms_norm_gradients, setup_context=_save_rms_norm)
 
 
+@torch.library.custom_op("cudnnc::layer_norm", mutates_args=())
+def layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, axes: int, epsilon: float) -> Tensor:
+    return F.layer_norm(x, x.shape[-axes:], weight, bias, epsilon).contiguous()
+
+
+@layer_norm.register_fake
+def _(x: Tensor, weight: Tensor | None, bias: Tensor | None, axes: int, epsilon: float) -> Tensor:
+    return x.new_empty(x.shape)
+
+
+def _layer_norm_and_statistics(
+    x: Tensor, shape: Sequence[int], weight: Tensor | None, bias: Tensor | None, epsilon: float
+) -> tuple[Tensor, ...]:
+    """The statistics that the backward reads are wide on every device, where ATen's are narrow on the CPU."""
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    variance, mean = torch.var_mean(wide, list(range(-len(shape), 0)), correction=0, keepdim=True)
+    return layer_norm(x, weight, bias, len(shape), epsilon), mean, (variance + epsilon).rsqrt()
+
+
 def _pinned_sdpa(original: Callable[..., Tensor], dtype: torch.dtype, order: list[int]) -> Callable[..., Tensor]:
     def attend(
         query: Tensor,
@@ -167,4 +186,5 @@ _DECOMPOSED = """
 @cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """PyTorch's own formulas, for ops that are no more than the graph ops which they decompose into."""
-    return dict(get_decompositions([getattr(aten, name) for name in _DECOMPOSED.split()]))
+    table = get_decompositions([getattr(aten, name) for name in _DECOMPOSED.split()])
+    return {**table, aten.native_layer_norm.default: _layer_norm_and_statistics}

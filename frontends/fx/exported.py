@@ -9,6 +9,7 @@ from torch import fx
 from torch._functorch import config as functorch_config
 from torch._functorch.aot_autograd import make_boxed_func
 from torch._guards import TracingContext, detect_fake_mode, tracing
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
@@ -24,6 +25,7 @@ class FlatProgram:
 
     def __init__(self, program: ExportedProgram, owner: torch.nn.Module | None = None) -> None:
         self.program, self._owner = program, owner
+        self._keywords, self._out_spec = program.call_spec.in_spec.child(1).context, program.call_spec.out_spec
         specs = program.graph_signature.input_specs
         placeholders = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
         for spec in specs:
@@ -65,10 +67,12 @@ class FlatProgram:
         return {position: holder[name] for position, (holder, name) in self._places.items()}
 
     def arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        names = self.program.call_spec.in_spec.child(1).context
+        names = self._keywords
         if set(kwargs) != set(names):
             raise ArgumentError(f"the program takes the keyword arguments {names}, and got {list(kwargs)}")
-        leaves = pytree.tree_leaves((tuple(args), [kwargs[name] for name in names]))
+        leaves = [*args, *(kwargs[name] for name in names)]
+        if not all(isinstance(leaf, torch.Tensor) for leaf in leaves):
+            leaves = pytree.tree_leaves(leaves)
         if len(leaves) != len(self._user_positions):
             raise ArgumentError(f"the program takes {len(self._user_positions)} input(s), and got {len(leaves)}")
         given: list[Any] = []
@@ -83,7 +87,7 @@ class FlatProgram:
         return [weights[position] if target else next(inputs) for position, target in enumerate(self._targets)]
 
     def results(self, values: Sequence[Any]) -> Any:
-        return pytree.tree_unflatten(list(values), self.program.call_spec.out_spec)
+        return values[0] if self._out_spec.is_leaf() else pytree.tree_unflatten(values, self._out_spec)
 
     def result_structure(self, leaves: Sequence[Any]) -> Any:
         """For an artifact, which returns only tuples, lists and dictionaries."""
@@ -96,7 +100,7 @@ class FlatProgram:
                 return {"dict": list(zip(spec.context, children, strict=True))}
             return {"list" if spec.type is list else "tuple": children}
 
-        return describe(self.program.call_spec.out_spec, iter(leaves))
+        return describe(self._out_spec, iter(leaves))
 
     def stored_arguments(self, imported: Imported) -> dict[int, torch.Tensor]:
         """The arguments of the inference graph that its caller does not pass."""
@@ -112,7 +116,7 @@ class FlatProgram:
         self.trace(keep, keep, [False] * len(self._targets))
         if (found[0].placeholders, len(found[0].results)) != (
             len(self._targets),
-            self.program.call_spec.out_spec.num_leaves,
+            self._out_spec.num_leaves,
         ):
             raise UnsupportedError(
                 "the program changes an input's shape, or writes to inputs that share memory; use torch.compile"
@@ -124,6 +128,7 @@ class FlatProgram:
     ) -> Any:
         """The flat function, differentiable in the arguments that `needs_grad` marks."""
         mode = detect_fake_mode(self._examples)
+        FakeTensorMode.cache_clear()  # export turns cuDNN off, and leaves convolutions' strides of that time in there
         with torch.no_grad():
             examples = [
                 e.detach().requires_grad_(wanted) if isinstance(e, torch.Tensor) else e

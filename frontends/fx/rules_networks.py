@@ -169,29 +169,12 @@ def _last_axes(x: SSAValue, count: int) -> tuple[int, ...]:
     return tuple(range(tensor_of(x).rank))[-count:]
 
 
-@rule("native_layer_norm")
+@rule("cudnnc::layer_norm")
 def _layer_norm(
-    s: Site, x: SSAValue, shape: Sequence[Size], gain: SSAValue | None, bias: SSAValue | None, epsilon: float
-) -> list[SSAValue]:
-    return _normalise(s, x, len(shape), gain, bias, epsilon)
-
-
-def _normalise(
-    s: Site, x: SSAValue, count: int, gain: SSAValue | None, bias: SSAValue | None, epsilon: float
-) -> list[SSAValue]:
-    """The result over the last `count` axes, and the statistics that a backward needs."""
-    b, axes, rank = s.b, _last_axes(x, count), tensor_of(x).rank
-    y = b.op(
-        cudnn.LayerNormOp,
-        x,
-        scale=gain and b.with_rank(gain, rank),
-        bias=bias and b.with_rank(bias, rank),
-        axes=axes,
-        epsilon=epsilon,
-    )
-    mean, variance = moments(s, x, axes)
-    inverse = b.pointwise("rsqrt", b.pointwise("add", variance, epsilon))
-    return [y, b.cast(mean, s.outs[1].dtype), b.cast(inverse, s.outs[2].dtype)]
+    s: Site, x: SSAValue, gain: SSAValue | None, bias: SSAValue | None, axes: int, epsilon: float
+) -> SSAValue:
+    gain, bias = (vector and s.b.with_rank(vector, tensor_of(x).rank) for vector in (gain, bias))
+    return s.b.op(cudnn.LayerNormOp, x, scale=gain, bias=bias, axes=_last_axes(x, axes), epsilon=epsilon)
 
 
 @rule("native_group_norm")
@@ -207,10 +190,12 @@ def _group_norm(
     epsilon: float,
 ) -> list[SSAValue]:
     b, rest = s.b, s.out.shape[2:]
-    grouped = b.reshape(x, (n, groups, c // groups, *rest))
-    gain, bias = (vector and b.reshape(vector, (1, groups, c // groups, *[1] * len(rest))) for vector in (gain, bias))
-    normalised = _normalise(s, grouped, len(rest) + 1, gain, bias, epsilon)
-    return [b.reshape(value, out.shape) for value, out in zip(normalised, s.outs, strict=True)]
+    grouped, axes = b.reshape(x, (n, groups, c // groups, *rest)), len(rest) + 1
+    gain, bias = (vector and b.reshape(vector, (groups, c // groups, *[1] * len(rest))) for vector in (gain, bias))
+    mean, variance = moments(s, grouped, _last_axes(grouped, axes))
+    inverse = b.pointwise("rsqrt", b.pointwise("add", variance, epsilon))
+    results = (_layer_norm(s, grouped, gain, bias, axes, epsilon), mean, inverse)
+    return [b.reshape(b.cast(value, out.dtype), out.shape) for value, out in zip(results, s.outs, strict=True)]
 
 
 @rule("cudnnc::rms_norm")

@@ -8,6 +8,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import scalar
 from ...dialects.tensor import VECTOR_BYTES
+from ...runtime.arguments import memory_of
 
 _DTYPES = {
     **{"i1": torch.bool, "i8": torch.int8, "i16": torch.int16, "i32": torch.int32, "i64": torch.int64},
@@ -40,8 +41,7 @@ _REDUCTIONS: dict[str, Callable[..., torch.Tensor]] = {
 
 def flat_memory(tensor: torch.Tensor) -> torch.Tensor:
     """From the tensor's first element to its last, in the type that loads give."""
-    span = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)) + 1
-    flat = tensor.as_strided([span if tensor.numel() else 0], [1])
+    flat = memory_of(tensor)
     return flat.view(torch.int8) if tensor.dtype in (torch.bool, torch.uint8) else flat
 
 

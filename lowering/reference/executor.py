@@ -15,7 +15,7 @@ from ...runtime import aten
 from ...runtime.errors import DeclinedError
 from ...runtime.executable import Executable
 from ...runtime.launchers import on_tensors
-from ...runtime.program import Json, Launcher, Prepare, Program
+from ...runtime.program import Json, Launcher, Prepare, Program, symbol_values
 from ..aten_programs import AtenProgram
 from ..export import descriptors_of, export_plan
 from .callees import run_backend, run_kernel
@@ -53,12 +53,8 @@ def run(module: ModuleOp, arguments: Sequence[Any], *, without_cudnn: bool = Fal
         return Executable(Program(export_plan(module), {}), cpu_launchers(module, without_cudnn=without_cudnn))(
             arguments
         )
-    symbols: dict[str, int] = {}
-    for name, (position, part, axis, factor, constant) in function.symbol_sources().items():
-        given = arguments[position]
-        symbols[name] = (
-            (given if part == "value" else given.shape[axis] if part == "shape" else given.stride(axis)) - constant
-        ) // factor
+    sources = function.symbol_sources()
+    symbols = dict(zip(sources, symbol_values(sources.values(), arguments), strict=True))
     with torch.no_grad():
         return _Walker(module, symbols, without_cudnn).block(function.block, arguments)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from cutlass import Int32, cute
 
-from .tracing import Value, divide, select, when
+from .tracing import Value, divide, ptx, select, when
 
 
 @dataclass(frozen=True)
@@ -14,18 +14,10 @@ class Position:
     phase: Int32
 
 
-import os
-
-
 def _wait(barrier: Any, phase: Int32) -> None:
-    if os.environ.get("X_SLEEP"):
-        return cute.arch.mbarrier_wait(barrier, phase)
-    from cutlass._mlir.dialects import llvm
-
-    text = "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1; @!done bra again; }"
-    llvm.inline_asm(
-        None, [Int32(barrier.toint()).ir_value(), Int32(phase).ir_value()], text, "r,r,~{memory}", has_side_effects=True
-    )
+    """CuTeDSL's own wait goes to sleep between tries, which costs a small GEMM 4%."""
+    spin = "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1; @!done bra again; }"
+    ptx(spin, "r,r,~{memory}", None, Int32(barrier.toint()), phase)
 
 
 class Ring:

@@ -85,8 +85,10 @@ def divide(left: Value, right: Value) -> tuple[Value, Value]:
 
 
 def ptx(text: str, constraints: str, kind: Any, *operands: Value) -> Value:
-    """One PTX instruction with no side effect."""
-    return llvm.inline_asm(kind, [raw(operand) for operand in operands], text, constraints)
+    """Inline PTX. Without a result type it is there for its effect."""
+    return llvm.inline_asm(
+        kind, [raw(operand) for operand in operands], text, constraints, has_side_effects=kind is None
+    )
 
 
 @contextmanager

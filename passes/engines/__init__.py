@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from xdsl.ir import Operation
 
 from ...dialects import cudnn
-from ...dialects.errors import InvalidError
+from ...dialects.dispatch import DispatchOp
+from ...dialects.errors import InvalidError, UnsupportedError
 from ...dialects.target import Target
+from ..domain import anchor_of, is_anchor
 from .backend import BackendEngine
 from .base import Engine, Offer, Refusal
 from .gemm import GemmEngine
@@ -52,3 +54,21 @@ class Gate:
                 slower = f"estimated at {answer.seconds * 1e6:.1f} us, against {costs[best] * 1e6:.1f} us"
                 refusals.append(f"{name}: {f'{best} is preferred' if best == self.prefer else slower}")
         return Verdict(ENGINES[best], tuple(refusals))
+
+
+def offer_for(dispatch: DispatchOp, target: Target) -> Offer:
+    """What a dispatch's engine makes of it. One that was written by hand may have been given to the wrong engine."""
+    engine, ops = ENGINES[dispatch.engine], list(dispatch.block.ops)[:-1]
+    anchor = anchor_of(ops)
+    if anchor is None:
+        dispatch.require(engine.name in ("loop", "aten"), f"{engine.name} has nothing to do here; use the loop engine")
+        return Offer(0)
+    others = [op for op in ops if op is not anchor]
+    answer = engine.offer(anchor, target, others)
+    if isinstance(answer, Refusal):
+        raise UnsupportedError(f"{engine.name} {'; '.join(answer.reasons)}", dispatch)
+    for op in others if engine.name != "aten" else ():
+        joins = not is_anchor(op) or (isinstance(op, cudnn.RowOp) and isinstance(anchor, cudnn.RowOp))
+        takes = engine.evaluates_bodies or isinstance(op, cudnn.PointwiseOp | cudnn.ConstantOp)
+        dispatch.require(joins and takes, f"{engine.name} cannot fuse {op.name} to {anchor.name}")
+    return answer

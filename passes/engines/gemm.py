@@ -18,12 +18,22 @@ LARGEST_EXTENT = 2**31 - 1024
 """TMA coordinates are 32 bits wide, and a tile may hang over the edge."""
 
 MOST_STAGES = 8
+BAND_ROWS = 2048
+"""How many rows of A the tiles of one wave share in L2."""
 
-# The cost model's constants, in SM cycles, fitted to `benchmarks/gemm_tiles.py` on an H200.
-_CYCLES_PER_SECOND = 1.6e9
+# The cost model, in SM cycles. It is fitted to `benchmarks/gemm_tiles.py` on an H200.
+_CYCLES_PER_SECOND = 1.75e9
 _FLOPS_PER_CYCLE = 4096
-_L2_BYTES_PER_CYCLE = 40
-_CLUSTER_START = 600
+_SHORTEST_STEP = 225
+"""One K tile, however small."""
+_ROW_LOAD = 2.25
+"""One row of a K tile, from L2, while all SMs load."""
+_UNALIGNED_ROW, _MISSING_ROW, _LONE_SM = 1.8, 1.7, 0.25
+"""The same, as factors: for a row that straddles two lines, for one past the edge, and while other SMs are idle."""
+_FIRST_ROW_LOAD = 6.8
+_CLUSTER_START = 520
+_STORE_WORK, _CYCLES_PER_WORK, _LONE_WARP = 4.8, 0.7, 1.5
+_MEMORY_BYTES_PER_CYCLE = 1750
 
 
 @dataclass(frozen=True)
@@ -35,9 +45,12 @@ class Tile:
     cluster_n: int = 1
 
 
-_SHAPES = [(128, 256, False), (128, 192, False), (128, 128, False), (128, 96, False), (128, 64, False)]
-_SHAPES += [(128, 192, True), (128, 128, True), (64, 256, True), (64, 128, True), (64, 64, True), (64, 32, True)]
-TILES = [Tile(*shape, *cluster) for shape in _SHAPES for cluster in ((1, 1), (2, 1), (1, 2))]
+TILES = [
+    *(Tile(128, tile_n, pingpong=False) for tile_n in (32, 64, 96, 128, 160, 192, 256)),
+    *(Tile(64, tile_n, pingpong=True) for tile_n in (32, 64, 128, 192, 256)),
+    *(Tile(128, tile_n, pingpong=True) for tile_n in (64, 96, 128, 160, 192)),
+    *(Tile(128, tile_n, pingpong, cluster_m=2) for tile_n, pingpong in ((256, False), (128, True), (192, True))),
+]
 
 
 class GemmEngine(Engine):
@@ -76,16 +89,25 @@ def most_stages(tile_m: int, tile_n: int, slabs: int) -> int:
     return next(fitting, 2)
 
 
+def _overlapped(*cycles: float) -> float:
+    """A little more than the longest, since things that run side by side still disturb each other."""
+    return sum(each**4 for each in cycles) ** 0.25
+
+
 def estimate_cycles(tile: Tile, batch: int, m: int, n: int, k: int, epilogue_work: int, sms: int) -> float:
-    cluster = tile.cluster_m * tile.cluster_n
-    clusters = batch * math.ceil(m / (tile.tile_m * tile.cluster_m)) * math.ceil(n / (tile.tile_n * tile.cluster_n))
-    waves = math.ceil(clusters / (sms // cluster))
-    depth = math.ceil(k / GEMM_TILE_K) * GEMM_TILE_K
-    multiply = 2 * tile.tile_m * tile.tile_n * depth / _FLOPS_PER_CYCLE
-    load = 2 * depth * (tile.tile_m / tile.cluster_n + tile.tile_n / tile.cluster_m) / _L2_BYTES_PER_CYCLE
-    main_loop = max(multiply, load) + 0.15 * min(multiply, load)
-    epilogue = 300 + tile.tile_m * tile.tile_n / 128 * (3 + epilogue_work) * (1.5 if tile.pingpong else 1.0)
-    start = _CLUSTER_START * (cluster > 1)
+    cluster_rows, cluster = tile.tile_m * tile.cluster_m, tile.cluster_m * tile.cluster_n
+    blocks = cluster * batch * math.ceil(m / cluster_rows) * math.ceil(n / (tile.tile_n * tile.cluster_n))
+    waves, busy = math.ceil(blocks / sms), min(blocks / sms, 1)
+    rows = (tile.tile_m / tile.cluster_n + tile.tile_n / tile.cluster_m) * (_UNALIGNED_ROW if k % GEMM_TILE_K else 1)
+    rows += _MISSING_ROW * max(cluster_rows - m, 0) / tile.cluster_m
+    load = _ROW_LOAD * rows * (_LONE_SM + (1 - _LONE_SM) * busy)
+    multiply = 2 * tile.tile_m * tile.tile_n * GEMM_TILE_K / _FLOPS_PER_CYCLE
+    main_loop = math.ceil(k / GEMM_TILE_K) * _overlapped(multiply, load, _SHORTEST_STEP)
+    epilogue = tile.tile_m * tile.tile_n / 128 * (_STORE_WORK + _CYCLES_PER_WORK * epilogue_work)
     if tile.pingpong:
-        return start + main_loop + epilogue + (waves - 1) * max(main_loop, (main_loop + epilogue) / 2)
-    return start + waves * (main_loop + epilogue)
+        both = main_loop + _LONE_WARP * epilogue
+        tiles = both + (waves - 1) * max(main_loop, both / 2)
+    else:
+        tiles = waves * (main_loop + epilogue)
+    memory = 2 * batch * (m * k + n * k + m * n) / _MEMORY_BYTES_PER_CYCLE
+    return _CLUSTER_START * (cluster - 1) + _overlapped(tiles + _FIRST_ROW_LOAD * (tile.tile_m + tile.tile_n), memory)

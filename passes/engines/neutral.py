@@ -6,20 +6,11 @@ from collections.abc import Iterator, Sequence
 from xdsl.ir import Operation
 
 from ...dialects import cudnn
+from ...dialects.sizes import hint
 from ...dialects.target import Target
+from ..domain import ELEMENTWISE
 from .base import LAUNCH_SECONDS, PLAIN_FLOPS, Capabilities, Engine, Offer, roofline_seconds
 from .layout_rules import Exactly, LayoutRule
-
-ELEMENTWISE = (
-    cudnn.ViewOp,
-    cudnn.PointwiseOp,
-    cudnn.ConstantOp,
-    cudnn.IotaOp,
-    cudnn.ConcatenateOp,
-    cudnn.PadOp,
-    cudnn.GatherOp,
-)
-"""The ops that a scalar body can compute at any index."""
 
 MOST_POOL_TAPS = 32
 
@@ -44,7 +35,13 @@ class MatmulEngine(Engine):
     capabilities = Capabilities(ops=(cudnn.ProductOp,))
 
     def configure(self, anchor: Operation, target: Target, fused: Sequence[Operation]) -> Offer:
-        return Offer(2 * LAUNCH_SECONDS + roofline_seconds(anchor, target, PLAIN_FLOPS))
+        assert isinstance(anchor, cudnn.ProductOp)
+        fills = isinstance(anchor, cudnn.MatmulOp) and min(map(hint, anchor.output.shape[-2:])) > 64
+        fills = (
+            fills and anchor.inputs[0].dtype.bytes <= 4 and hint(anchor.output.numel) >= 128 * 128 * target.typical_sms
+        )
+        knobs = (("tile", 128),) if fills else ()
+        return Offer(2 * LAUNCH_SECONDS + roofline_seconds(anchor, target, PLAIN_FLOPS), knobs)
 
     def operand_rule(self, anchor: Operation, op: Operation, position: int) -> LayoutRule | None:
         """Each element of a factor is read many times, so nothing is computed on the way."""

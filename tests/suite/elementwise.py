@@ -143,3 +143,6 @@ def assigned(x, y):
 
 
 case("slice_assignment", assigned, lambda: (rand(5, 16), rand(4, 8)))
+case("many_parts", lambda x: torch.cat([x[:, n : n + 2] * n for n in range(40)], 1), lambda: (rand(3, 48),))
+case("to_channels_first", lambda x: x.relu().contiguous(), lambda: (channels_last(rand(2, 24, 4, 12)),), "loop")
+case("transposed_copy", lambda x: x.T.contiguous(), lambda: (rand(48, 50, dtype=F32),), "loop")

@@ -16,7 +16,7 @@ def spelled_out_rmsnorm(x, gain):
     return gain * (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-6)).to(x.dtype)
 
 
-for width in (1, 7, 64, 200, 384, 1001, 4096, 16384, 50257):
+for width in (1, 7, 64, 200, 384, 1001, 1280, 4096, 5120, 16384, 50257):
     case(f"softmax-{width}", lambda x: (x / 0.7).softmax(-1), lambda n=width: (rand(5, n, scale=3),), "loop")
     case(
         f"layer_norm-{width}",
@@ -94,3 +94,6 @@ case(
     lambda: (rand(9, 64), rand(9, 64)),
     "loop",
 )
+case("long_sum", lambda x: (x.sum(), x.amax(), x.mean(1)), lambda: (rand(3, 300001, dtype=F32) - 5,))
+case("long_columns", lambda x: (x.mean(0), x.amin(0)), lambda: (rand(5001, 24) + 5,))
+case("long_integer_maximum", lambda i: i.amax(), lambda: (randint(-5, 200003, low=-1000),), "loop loop")

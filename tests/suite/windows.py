@@ -48,7 +48,7 @@ for engine in ("cudnn", "matmul"):
         lambda: (rand(2, 16, 21), weight(8, 16, 3), rand(8)),
     )
     add(f"conv3d-{engine}", F.conv3d, lambda: (rand(1, 8, 4, 5, 6), weight(8, 8, 2, 3, 3), rand(8)))
-case("conv_f64", conv_residual, image(1, 4, 4, dtype=F64), "matmul")
+case("conv_f64", conv_residual, image(1, 4, 4, dtype=F64, layout=lambda x: x), "matmul")
 
 POOLS = {
     "max": partial(F.max_pool2d, kernel_size=3, stride=2, padding=1),
@@ -58,7 +58,16 @@ POOLS = {
 }
 for engine in ("cudnn", "loop"):
     for name, pool in POOLS.items():
-        case(f"pool_{name}-{engine}", pool, lambda: (channels_last(rand(2, 16, 10, 10) - 2),), engine, prefer=engine)
+        case(
+            f"pool_{name}-{engine}",
+            pool,
+            lambda: (channels_last(rand(2, 16, 10, 10, dtype=F16) - 2),),
+            engine,
+            prefer=engine,
+        )
     case(f"pool_channels_first-{engine}", POOLS["max"], lambda: (rand(2, 3, 9, 9, dtype=F32),), prefer=engine)
 case("pool_dilated", partial(F.max_pool2d, kernel_size=2, dilation=2), lambda: (rand(2, 3, 9, 9),), "loop")
-case("pool_wide", partial(F.avg_pool2d, kernel_size=7), lambda: (channels_last(rand(2, 16, 14, 14)),), "cudnn")
+case(
+    "pool_wide", partial(F.avg_pool2d, kernel_size=7), lambda: (channels_last(rand(2, 16, 14, 14)),), "loop cudnn loop"
+)
+case("pool_of_relu", lambda x: POOLS["max"](x.relu() * 2), lambda: (channels_last(rand(2, 16, 10, 10)),))
