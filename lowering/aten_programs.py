@@ -1,4 +1,4 @@
-"""Every graph op as ATen calls. This is the ATen engine, and also what the graph's ops mean to the reference executor."""
+"""Every graph op as ATen calls. This is the ATen engine, and what the ops mean to the reference executor."""
 
 import json
 import math

@@ -1,19 +1,17 @@
 """Replaces each dispatch with a call of its kernel, backend graph or ATen program."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ..dialects import kernel, legality, plan, text
 from ..dialects.builder import GraphBuilder
 from ..dialects.dispatch import CalleeOp, CallOp, DispatchOp, blocks_within
 from ..dialects.legality import Level
-from ..dialects.sizes import Sizes
 from ..dialects.target import Target, target_of
 from ..dialects.tensor import tensor_of
 from ..passes.engines import offer_for

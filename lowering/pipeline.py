@@ -142,11 +142,11 @@ class _Kernels:
 def compile_module(module: ModuleOp, options: Options) -> Compiled:
     report = partition(module, options)
     kernels = _Kernels(target_of(module))
-    lower(module, kernels.obtain) if options.build else lower(module)
+    lower(module, lambda op: not options.build or kernels.obtain(op))
     if failures := list(kernels.failures.values()):
         problem = (
-            f"{len(failures)} kernel(s) are not in the cache and cannot be built here: {failures[0]}. They are recorded in "
-            f"{kernels.cache.folder}; `cudnnc build` compiles them on any machine that has the toolchain"
+            f"{len(failures)} kernel(s) are not in the cache and cannot be built here: {failures[0]}. "
+            f"They are recorded in {kernels.cache.folder}; `cudnnc build` compiles them where the toolchain is"
         )
         if options.strict:
             raise ToolchainError(problem) from failures[0]

@@ -98,7 +98,7 @@ class InferShapesPass(ModulePass):
 
 @dataclass(frozen=True)
 class InferLayoutsPass(ModulePass):
-    """Makes each returned tensor a `cudnn.output` with its declared strides, or else eager's, and frees inner layouts."""
+    """Gives each returned tensor its declared strides, or else eager's, and frees all inner layouts."""
 
     name = "infer-layouts"
 

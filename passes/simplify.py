@@ -1,4 +1,4 @@
-"""Local rewrites, common subexpressions and dead code, in one walk. Explicit casts and fresh outputs are meaning, and stay."""
+"""Local rewrites, common subexpressions and dead code. Explicit casts and fresh outputs are meaning, and stay."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass

@@ -1,7 +1,7 @@
 """Runs an ATen program: `{"calls": [{"target", "args", "kwargs", "picks"}], "returns": [numbers]}`.
 
-Values are numbered: first the inputs, then the results that each call `picks`. In arguments, an object with one key stands for
-a value, a run-time size, the device, or a torch constant.
+Values are numbered: first the inputs, then the results that each call `picks`. In arguments, an object with one
+key stands for a value, a run-time size, the device, or a torch constant.
 """
 
 import json

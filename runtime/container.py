@@ -1,4 +1,4 @@
-"""The file format of artifacts and cache entries: a zip of plain files, with a versioned index of their SHA-256 sums."""
+"""The file format of artifacts and cache entries: a zip with a versioned index of their SHA-256 sums."""
 
 import hashlib
 import json

@@ -44,7 +44,7 @@ class Executable:
         self._ready = lru_cache(BINDINGS_KEPT)(self._bind)
 
     def __call__(self, arguments: Sequence[Any], *, trusted: bool = False) -> list[Any]:
-        """`trusted` says that the caller has checked devices, dtypes, shapes and strides. Alignment is always checked."""
+        """`trusted` says that the caller has checked everything but alignment."""
         if not trusted:
             checks.check_kinds(arguments, self._expected)
         ready = self._ready(

@@ -1,7 +1,8 @@
 """A plan as plain data, and that plan at one set of sizes.
 
     target      the GPU architecture
-    symbols     name, divisor, lower, upper; `source` is [argument, "value" | "shape" | "strides", axis, factor, constant]
+    symbols     name, divisor, lower, upper, hint;
+                `source` is [argument, "value" | "shape" | "strides", axis, factor, constant]
     sizes       polynomials, [[factor, atom, ...], ...]; an atom is a name, or ["floordiv" | "max", size, size].
                 Anywhere else, {"$": n} stands for the value of size n
     arguments   {"size"}, or a tensor {"dtype", "shape", "strides", "align"} and whether it is "written"

@@ -121,7 +121,7 @@ class BodyRunner:
 
     def _check_access(self, op: scalar.MemoryOp, offset: torch.Tensor) -> None:
         memory = self.memory[op.buffer]
-        assert 0 <= offset.min() and offset.max() < len(memory), f"{op.name} leaves buffer {op.buffer}"
+        assert offset.min() >= 0 and offset.max() < len(memory), f"{op.name} leaves buffer {op.buffer}"
         if op.access == "lanes" or (op.access == "uniform" and offset.shape[-1] == 1):
             return
         vectors = offset.unflatten(-1, (-1, self.lanes))

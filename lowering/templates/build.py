@@ -20,7 +20,7 @@ def cuda_major() -> int:
 def export_object(
     op: kernel.KernelOp, template: tuple[str, str], target: Target, name: str, path: Path, keep: str = ""
 ) -> None:
-    """`template` names a module beside this one and its class. `keep` may be "ptx" or "cubin", left beside the object."""
+    """`template` names a module of this package and its class. `keep` leaves the "ptx" or "cubin" at `path`, too."""
     modern = target.capability >= _ARCH_SPECIFIC_FROM
     traced = getattr(importlib.import_module(f".{template[0]}", __package__), template[1])(op, chained=modern)
     options = [f"--gpu-arch sm_{target.capability}{'a' if modern else ''}", "--enable-tvm-ffi"]

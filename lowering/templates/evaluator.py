@@ -87,7 +87,8 @@ class Evaluator:
             elif isinstance(value, BlockArgument):
                 self.assign(value, at, at.argument(value.index))
             else:
-                assert isinstance(op := value.owner, Operation)
+                op = value.owner
+                assert isinstance(op, Operation)
                 operands = [(operand, self._operand_point(op, at)) for operand in op.operands]
                 if missing := [entry for entry in operands if self._key(*entry) not in self._known]:
                     pending += reversed(missing)

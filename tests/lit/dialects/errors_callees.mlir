@@ -35,7 +35,7 @@ kernel.loop @k() {buffers = [c64], sizes = 2, threads = 32, row_threads = 32} bo
 cudnn.graph @main() {
   cudnn.return()
 }
-// CHECK: error: invalid: {{.*}}errors_callees.mlir:[[# @LINE + 1]]: kernel.loop: thread counts are powers of two up to 1024
+// CHECK: error: invalid: {{.*}}errors_callees.mlir:[[# @LINE + 1]]: kernel.loop: a block is whole warps, of up to 1024 threads
 kernel.loop @k() {buffers = [f32], sizes = 2, threads = 48, row_threads = 32} body(%r: i64, %c: i64) {
   scalar.yield()
 }
@@ -45,8 +45,8 @@ kernel.loop @k() {buffers = [f32], sizes = 2, threads = 48, row_threads = 32} bo
 cudnn.graph @main() {
   cudnn.return()
 }
-// CHECK: error: invalid: {{.*}}errors_callees.mlir:[[# @LINE + 1]]: kernel.loop: a block has at least one warp
-kernel.loop @k() {buffers = [f32], sizes = 2, threads = 16, row_threads = 16} body(%r: i64, %c: i64) {
+// CHECK: error: invalid: {{.*}}errors_callees.mlir:[[# @LINE + 1]]: kernel.loop: a row's threads divide a warp, or are whole warps
+kernel.loop @k() {buffers = [f32], sizes = 2, threads = 96, row_threads = 48} body(%r: i64, %c: i64) {
   scalar.yield()
 }
 
