@@ -64,6 +64,16 @@ class StoreOp(MemoryOp):
     combine = Param(one_of(["set", "atomic_add"]), "set")
 
 
+class UniformOp(Op):
+    """Its value, which is proved to be the same in all lanes, so that a template computes it for one."""
+
+    name = "scalar.uniform"
+    ports = ("value",)
+
+    def check(self) -> None:
+        self.require(self.operands[0].type == self.result.type, "the result has the value's type")
+
+
 class ReduceOp(Op):
     """Combines a value over the last index with the `arith` op of this name. All points of the row get the outcome."""
 
@@ -96,4 +106,4 @@ class YieldOp(Op):
     result_count = 0
 
 
-SCALAR = Dialect("scalar", [SizeOp, LoadOp, StoreOp, ReduceOp, CheckOp, YieldOp])
+SCALAR = Dialect("scalar", [SizeOp, LoadOp, StoreOp, UniformOp, ReduceOp, CheckOp, YieldOp])

@@ -20,7 +20,7 @@ from .calls import Lowered
 
 _BLOCK_THREADS = 256
 _MOST_LANES = 8
-_MOST_UNROLL = 4
+_MOST_UNROLL = 16
 _SECTOR_BYTES = 32
 _MOST_ROW_THREADS = 512
 _RESIDENT_ELEMENTS = 32
@@ -102,7 +102,7 @@ def _widest_lanes(columns: Size, buffers: list[Tensor]) -> int:
 
 def _flat_schedule(lanes: int, ops: int) -> Schedule:
     """Narrow lanes are unrolled, to keep enough bytes in flight."""
-    return Schedule(lanes, _BLOCK_THREADS, unroll=1 if ops > 32 or lanes >= 4 else 4)
+    return Schedule(lanes, _BLOCK_THREADS, unroll=1 if ops > 32 or lanes >= 4 else _MOST_LANES // lanes)
 
 
 def _power_of_two_above(count: int) -> int:
@@ -114,18 +114,15 @@ def _row_schedule(rows: Size, columns: Size, lanes: int, across: bool) -> Schedu
         return Schedule(
             1, row_threads=1 if hint(columns) < 32 else 8 if hint(columns) < 1024 else 32, unroll=4, across=True
         )
-    vectors = -(-bounds(columns)[1] // lanes)
-    if vectors * lanes > _MOST_ROW_THREADS * _RESIDENT_ELEMENTS or vectors > _MOST_ROW_THREADS * 8:
-        row_threads = 32 if hint(columns) <= 1024 else _MOST_ROW_THREADS
-        return Schedule(lanes, row_threads, max(row_threads, _BLOCK_THREADS), unroll=4)
-    if vectors <= _MOST_UNROLL * WARP:  # a warp or less, which needs no barrier
-        row_threads = min(_power_of_two_above(vectors), WARP)
+    vectors, most = -(-bounds(columns)[1] // lanes), min(_RESIDENT_ELEMENTS // lanes, _MOST_UNROLL)
+    if vectors > _MOST_ROW_THREADS * most:
+        row_threads = WARP if hint(columns) <= 1024 else _MOST_ROW_THREADS
+        return Schedule(lanes, row_threads, max(row_threads, _BLOCK_THREADS), unroll=most)
+    if vectors <= WARP * most:  # a warp or less, which needs no barrier
+        row_threads = min(_power_of_two_above(-(-vectors * lanes // _MOST_LANES)), WARP)
         return Schedule(lanes, row_threads, 128, unroll=-(-vectors // row_threads), resident=True)
-    fewest = max(-(-vectors // _MOST_ROW_THREADS), 2)
-    options = [
-        (round_up(-(-vectors // unroll), WARP), unroll) for unroll in range(fewest, max(fewest, _MOST_UNROLL) + 1)
-    ]
-    row_threads, unroll = min(((hint(threads), unroll) for threads, unroll in options), key=math.prod)
+    unrolls = range(max(-(-vectors // _MOST_ROW_THREADS), most // 2), most + 1)
+    row_threads, unroll = min(((hint(round_up(-(-vectors // n), WARP)), n) for n in unrolls), key=math.prod)
     return Schedule(lanes, row_threads, row_threads * max(128 // row_threads, 1), unroll, resident=True)
 
 

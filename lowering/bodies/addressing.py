@@ -66,8 +66,7 @@ class Body(Scalars):
         condition = None
         for limit in guards.non_negative:
             part = self.compare("ge", self.index(limit), 0)
-            if self._is_uniform_sign(self.resolve(limit)):
-                self.varying.discard(part)
+            part = self._uniform(part) if self._is_uniform_sign(self.resolve(limit)) else part
             condition = part if condition is None else self.op("andi", condition, part)
         return condition
 
@@ -100,6 +99,12 @@ class Body(Scalars):
                 self.block.erase_op(op)
         return self.block
 
+    def _uniform(self, value: SSAValue) -> SSAValue:
+        if value in self.varying and self.lanes > 1:
+            value = self.add(scalar.UniformOp.make([value], [value.type]))
+        self.varying.discard(value)
+        return value
+
     def _size(self, size: Size) -> SSAValue:
         self.arguments.sizes.append(size)
         return self.add(scalar.SizeOp.make((), [builtin.i64], slot=len(self.arguments.sizes) - 1))
@@ -122,9 +127,7 @@ class Body(Scalars):
             assert isinstance(atom, FloorDiv), atom
             left, right = self._emit(atom.left), self._size(atom.right)
             value = self.op("divui", left, right) if sizes.at_least(atom.left, 0) else self.floor_divide(left, right)
-            if self._atom_step(atom) == 0:
-                self.varying.discard(value)
-            self._atoms[atom] = value
+            self._atoms[atom] = self._uniform(value) if self._atom_step(atom) == 0 else value
         return self._atoms[atom]
 
     def _access(self, offset: Size, tensor: Tensor) -> str:

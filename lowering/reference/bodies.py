@@ -87,6 +87,10 @@ class BodyRunner:
             case scalar.LoadOp():
                 self._check_access(op, operands[0])
                 return self.memory[op.buffer][operands[0]]
+            case scalar.UniformOp():
+                vectors = operands[0].expand(*operands[0].shape[:-1], extents[-1]).unflatten(-1, (-1, self.lanes))
+                assert vectors.eq(vectors[..., :1]).all(), "the lanes of a scalar.uniform differ"
+                return operands[0]
             case scalar.CheckOp():
                 if not operands[0].all():
                     raise IndexError(op.message)

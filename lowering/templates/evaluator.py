@@ -116,8 +116,8 @@ class Evaluator:
         return (value, narrowed, *map(id, arguments))
 
     def _operand_point(self, op: Operation, point: Point) -> Point:
-        one_offset = isinstance(op, scalar.MemoryOp) and op.access != "lanes"
-        return point.first_lane if one_offset and not point.first_lane_only else point
+        needs_one = isinstance(op, scalar.UniformOp) or (isinstance(op, scalar.MemoryOp) and op.access != "lanes")
+        return point.first_lane if needs_one and not point.first_lane_only else point
 
     def _apply(self, op: Operation, point: Point, operands: list[Value]) -> Value:
         kind = scalar_type(str(op.results[0].type))
@@ -128,6 +128,8 @@ class Evaluator:
             return tracing.constant(op.value.value.data, kind)
         if isinstance(op, scalar.LoadOp):
             return self._load(op, point, operands[0])
+        if isinstance(op, scalar.UniformOp):
+            return operands[0]
         if isinstance(op, scalar.CheckOp):
             holds = reduce(lambda a, b: emit("arith.andi", a.type, a, b), unpack(operands[0]))
             cf.assert_(holds, op.message)

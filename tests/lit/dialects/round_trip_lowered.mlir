@@ -58,6 +58,8 @@ kernel.loop @loop() {buffers = [f32, f32], sizes = 2, lanes = 4, threads = 128, 
   %inside = arith.cmpi slt, %column, %n : i64
   // CHECK-NEXT: %at = scalar.check(%inside, %column) {message = "out of range"} : i64
   %at = scalar.check(%inside, %column) {message = "out of range"} : i64
+  // CHECK-NEXT: %same = scalar.uniform(%at) : i64
+  %same = scalar.uniform(%at) : i64
   // CHECK-NEXT: %v = scalar.load(%at) {buffer = 0, access = "vector"} : f32
   %v = scalar.load(%at) {buffer = 0, access = "vector"} : f32
   // CHECK-NEXT: %e = math.exp %v : f32
