@@ -16,6 +16,8 @@ from .errors import InvalidError
 from .op import DTYPE, FLAG, NATURAL, POSITIVE, Param, one_of
 
 WARP = 32
+LARGEST_EXTENT = 2**31 - 1024
+"""Of a product's batch, m, n and k. Grids and TMA coordinates are 32 bits wide, and a tile may hang over the edge."""
 SM90_SHARED_BYTES = 227 * 1024
 SLAB_BYTES = 2048
 """One warp's staging buffer for a TMA store: 16 rows of 128 bytes."""
@@ -79,6 +81,11 @@ class LoopOp(KernelOp):
         )
         self.require(self.unroll <= 16, "'unroll' goes up to 16")
         self.check_body(self.block, 2, [], [])
+        self.require(self.reduces or self.row_threads == self.threads, "without reductions, all threads share the row")
+
+    @property
+    def reduces(self) -> bool:
+        return any(isinstance(op, scalar.ReduceOp) for op in self.block.ops)
 
 
 class MatmulOp(KernelOp):
@@ -118,6 +125,8 @@ class GemmOp(KernelOp):
     a_k_major = Param(FLAG)
     b_k_major = Param(FLAG)
     tiled = Param(NATURAL.tuple())
+    unaligned = Param(NATURAL.tuple(), ())
+    """The tiled buffers whose rows TMA cannot address. Their slabs are copied out by the warp itself."""
     tile_m = Param(POSITIVE)
     tile_n = Param(POSITIVE)
     cluster_m = Param(POSITIVE, 1)
@@ -130,9 +139,11 @@ class GemmOp(KernelOp):
 
     def check(self) -> None:
         super().check()
-        self.require(len(self.buffers) > 2 and self.buffers[0] == self.buffers[1], "needs two operands of one dtype")
-        self.require(self.buffers[0].is_half, "multiplies f16 or bf16")
+        self.require(len(self.buffers) > 2 and len(set(self.buffers[:2])) == 1, "needs two operands of one dtype")
+        self.require(all(dtype.is_half for dtype in self.buffers[:2]), "multiplies f16 or bf16")
         self.require(all(2 <= b < len(self.buffers) for b in self.tiled), "'tiled' lists buffers after the operands")
+        self.require(all(self.buffers[b].bytes in (2, 4) for b in self.tiled), "tiled elements have 2 or 4 bytes")
+        self.require(set(self.unaligned) <= set(self.tiled), "'unaligned' lists tiled buffers")
         self.require(self.sizes >= len(self.leading_sizes) + 2 * len(self.tiled), "lacks the tiled buffers' strides")
         rows = self.tile_m if self.pingpong else self.tile_m // 2
         fits = rows in (64, 128) and self.tile_n % 32 == 0 and self.tile_n <= 256 and rows * self.tile_n <= 128 * 208

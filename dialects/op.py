@@ -122,7 +122,7 @@ class Op(Operation):
         return {name: field for name, field in fields.items() if isinstance(field, Param)}
 
     @property
-    def params(self) -> dict[str, Value]:
+    def params(self) -> dict[str, Any]:
         """The parameters that differ from their defaults, in a fixed order."""
         hidden = ("symbol", "given_ports")
         names = dict.fromkeys([*self.declared_params(), *self.properties])

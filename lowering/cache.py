@@ -15,7 +15,7 @@ from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ..dialects import kernel, text
+from ..dialects import kernel, scalar, text
 from ..dialects.errors import InvalidError
 from ..dialects.legality import verify_callee
 from ..dialects.target import Target, target_of
@@ -47,7 +47,7 @@ def _sources(module: str) -> frozenset[Path]:
 @cache
 def _source_digest(module: str) -> str:
     """Read as text, since line ends differ between checkouts."""
-    paths = [*sorted(_sources(module) | _sources("build")), Path(kernel.__file__)]
+    paths = [*sorted(_sources(module) | _sources("build")), Path(kernel.__file__), Path(scalar.__file__)]
     return hashlib.sha256(b"\0".join(path.read_text(encoding="utf-8").encode() for path in paths)).hexdigest()
 
 
@@ -64,7 +64,7 @@ class KernelCache:
         """An entry that is damaged, or that this machine's toolchain could not run, is a miss."""
         try:
             manifest, files = container.read(self.folder / "kernels" / f"{key}.kernel", "kernel")
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return None
         except ArtifactError as error:
             warnings.warn(f"ignoring a cache entry: {error}", stacklevel=2)

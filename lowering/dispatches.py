@@ -23,7 +23,7 @@ from .calls import Lowered
 from .loop_kernels import lower_loop
 from .product_kernels import lower_gemm, lower_matmul
 
-_TEMPLATES: dict[str, Callable[[DispatchOp], Lowered]] = {
+TEMPLATES: dict[str, Callable[[DispatchOp], Lowered]] = {
     "loop": lower_loop,
     "matmul": lower_matmul,
     "gemm": lower_gemm,
@@ -55,6 +55,11 @@ def lower_dispatches(module: ModuleOp, is_built: Callable[[kernel.KernelOp], boo
     symbols: dict[str, str] = {}
     for dispatch in [op for block in blocks_within(function.block) for op in block.ops if isinstance(op, DispatchOp)]:
         dispatch.knobs = tuple((dict(offer_for(dispatch, target).knobs) | dict(dispatch.knobs)).items())
+        for name, value in dispatch.knobs:
+            is_flag = name in ("pingpong", "resident", "across")
+            dispatch.require(
+                isinstance(value, int) and value >= (not is_flag), f"the knob '{name}' cannot be {value!r}"
+            )
         for position, operand in enumerate(dispatch.operands):
             suits = all(rule.fits(tensor_of(operand)) for rule in operand_rules(dispatch, position))
             dispatch.require(
@@ -83,7 +88,7 @@ def _lower(dispatch: DispatchOp, engine: str, target: Target) -> Lowered:
         callee = plan.AtenOp.make(buffers=len(dispatch.operands) + len(dispatch.results), program=program.text)
         lowered = Lowered(callee, dispatch.operands, tuple(program.sizes))
     else:
-        lowered = _TEMPLATES[engine](dispatch)
+        lowered = TEMPLATES[engine](dispatch)
     digest = hashlib.sha256(anonymous_text(lowered.callee).encode()).hexdigest()
     lowered.callee.symbol, lowered.callee.location = (
         f"{dispatch.label.replace('.', '_')}_{digest[:8]}",

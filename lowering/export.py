@@ -101,7 +101,8 @@ class _Exporter:
 
 def _callee(callee: CalleeOp, key: str | None) -> Json:
     if isinstance(callee, kernel.KernelOp):
-        return {"kind": "kernel", "key": key}
+        limited = () if isinstance(callee, kernel.LoopOp) else callee.leading_sizes[:4]
+        return {"kind": "kernel", "key": key, "limits": [(name, kernel.LARGEST_EXTENT) for name in limited]}
     if isinstance(callee, plan.AtenOp):
         return {"kind": "aten", "program": callee.program}
     assert isinstance(callee, backend.GraphOp)

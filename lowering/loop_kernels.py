@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from xdsl.ir import SSAValue
 
@@ -51,7 +52,12 @@ def lower_loop(dispatch: DispatchOp) -> Lowered:
     fastest = next((axis for axis in reversed(order) if domain.shape[axis] != 1 and strides[axis] != 0), None)
     lanes = _widest_lanes(columns, buffers)
     schedule = _row_schedule(rows, columns, lanes, fastest in row_axes) if reduces else _flat_schedule(lanes, len(ops))
-    knobs = asdict(schedule) | dict(dispatch.knobs)
+    knobs: dict[str, Any] = asdict(schedule) | dict(dispatch.knobs)
+
+    dispatch.require(divisor(columns) % knobs["lanes"] == 0, f"'lanes' must divide the {columns} columns")
+    covers = bounds(columns)[1] <= knobs["row_threads"] * knobs["unroll"] * knobs["lanes"]
+    dispatch.require(covers or not knobs["resident"], f"the threads of a resident row must cover its {columns} columns")
+    knobs |= {flag: bool(knobs[flag]) for flag in ("resident", "across")}
 
     arguments = Arguments(buffers, [rows, columns])
     body = Body(arguments, (rows, columns), knobs["lanes"])

@@ -21,7 +21,7 @@ from ..passes.simplify import SimplifyPass
 from ..runtime.kernels import KernelBinary
 from ..runtime.program import Program
 from .cache import KernelCache, key_of
-from .dispatches import LowerDispatchesPass, lower_dispatches
+from .dispatches import TEMPLATES, LowerDispatchesPass, lower_dispatches
 from .export import export_plan
 from .memory import PlanMemoryPass
 from .report import Report, first_choices, report_of
@@ -41,6 +41,17 @@ class Options:
     """For each template, knobs that replace the cost model's."""
     build: bool = True
     """Without it no kernel is built, and only the reference executor can run the result."""
+
+    def __post_init__(self) -> None:
+        for option in fields(self):
+            wanted = Mapping if option.name == "knobs" else type(option.default)
+            if not isinstance(value := getattr(self, option.name), wanted):
+                raise InvalidError(f"the option {option.name!r} must be a {wanted.__name__}, not {value!r}")
+        for template, knobs in self.knobs.items():
+            if template not in TEMPLATES or not isinstance(knobs, Mapping):
+                raise InvalidError(
+                    f"'knobs' maps {', '.join(TEMPLATES)} to their knobs, and has {template!r}: {knobs!r}"
+                )
 
     @staticmethod
     def of(given: Mapping[str, Any]) -> "Options":

@@ -145,10 +145,12 @@ def lower_gemm(dispatch: DispatchOp) -> Lowered:
     probe = Body(Arguments([]), (batch, m, n))
     probe.define(own.domain.point, own.contraction.result(*probe.indices))
     tiled: list[int] = []
+    knobs["unaligned"] = ()
     for buffer, value in enumerate(own.results, own.first_result):
         if strides := _tile_strides(probe, arguments.buffers[buffer], own.domain.pinned[value], n):
             tiled.append(buffer)
             arguments.sizes += strides
+            knobs["unaligned"] += () if _is_aligned(arguments.buffers[buffer], strides) else (buffer,)
 
     lanes = 2 if divisor(n) % 2 == 0 else 1
     body, stores = own.epilogue(accumulator(arguments.buffers[0].dtype), lanes)
@@ -173,12 +175,12 @@ def _outer_strides(tensor: Tensor, fast: int) -> tuple[Size, Size]:
 
 
 def _tile_strides(probe: Body, tensor: Tensor, index: Sizes, n: Size) -> tuple[Size, Size] | None:
-    """The row stride and the batch stride of a result, if TMA can store it."""
+    """The row stride and the batch stride of a result, if its rows are the product's."""
     factors = coefficients(probe.resolve(dot(index, tensor.layout)), probe.indices)
-    if factors is None or tensor.dtype.bytes not in (2, 4) or tensor.align != VECTOR_BYTES or factors[2] != 1:
+    if factors is None or tensor.dtype.bytes not in (2, 4) or factors[2] != 1:
         return None
-    per_vector = VECTOR_BYTES // tensor.dtype.bytes
-    batch, row = factors[:2]
-    if divisor(batch) % per_vector or divisor(row) % per_vector or (row == 0 and divisor(n) % per_vector):
-        return None
-    return row or n, batch
+    return factors[1] or n, factors[0]
+
+
+def _is_aligned(tensor: Tensor, strides: Sizes) -> bool:
+    return all(size % VECTOR_BYTES == 0 for size in (tensor.align, *(divisor(s) * tensor.dtype.bytes for s in strides)))

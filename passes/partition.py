@@ -1,6 +1,6 @@
 """Turns the groups that `fusion` found into isolated dispatches, in an order in which they can run."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -110,7 +110,7 @@ class _Emitter:
         self.placed.update(zip(results, dispatch.results, strict=True))
 
 
-def _needed(ops: list[Operation], results: list[SSAValue], anchor: Operation) -> list[Operation]:
+def _needed(ops: list[Operation], results: Sequence[SSAValue], anchor: Operation) -> list[Operation]:
     live = {*results, *anchor.results}
     kept: list[Operation] = []
     for op in reversed(ops):

@@ -1,6 +1,7 @@
 """cuDNN's enumerations, as far as we use them. A test holds them against `cudnn_graph.h`."""
 
 import ctypes
+from typing import Any
 
 DESCRIPTORS = {
     "POINTWISE": 0, "CONVOLUTION": 1, "ENGINE": 2, "ENGINECFG": 3, "ENGINEHEUR": 4, "EXECUTION_PLAN": 5,
@@ -29,7 +30,7 @@ ENUMS: dict[str, tuple[str, dict[str, int]]] = {
 }  # fmt: skip
 """For each attribute type that is an enumeration: the prefix of its names in the header, and their values."""
 
-TYPES: dict[str, tuple[int, type]] = {
+TYPES: dict[str, tuple[int, Any]] = {
     "HANDLE": (0, ctypes.c_void_p), "DATA_TYPE": (1, ctypes.c_int), "BOOLEAN": (2, ctypes.c_bool),
     "INT64": (3, ctypes.c_int64), "FLOAT": (4, ctypes.c_float), "DOUBLE": (5, ctypes.c_double),
     "VOID_PTR": (6, ctypes.c_void_p),

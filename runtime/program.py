@@ -10,7 +10,8 @@
     arena       bytes of temporary memory
     steps       each a list of alternatives {"scratch", "launches"}; a launch is {"callee", "buffers", "sizes", ...}
     returns     {"size"}, or a buffer
-    callees     by name: a "kernel" with its "key", a "backend" graph, or an "aten" program
+    callees     by name: a "kernel" with its "key" and "limits" on its first sizes, a "backend" graph,
+                or an "aten" program
 
 A buffer is a tensor "offset" bytes into allocation number "base": the arguments come first, then the outputs, then
 the arena, which the chosen alternative's scratch memory follows.
@@ -111,7 +112,13 @@ class Binding:
             name = launch["callee"]
             if name not in callees:
                 callees[name] = self.resolve(self._plan["callees"][name])
-            return prepare(callees[name], self.resolve(launch))
+            launch = self.resolve(launch)
+            for (size, limit), value in zip(callees[name].get("limits", ()), launch["sizes"], strict=False):
+                if value > limit:
+                    raise ArgumentError(
+                        f"{launch['label']} gets {size} = {value}, and takes up to {limit}; split the call"
+                    )
+            return prepare(callees[name], launch)
 
         chosen = [self._first_ready(step, ready) for step in self._plan["steps"]]
         self.launchers = [launcher for _, launchers in chosen for launcher in launchers]

@@ -259,6 +259,9 @@ def test_an_index_out_of_range_is_an_error():
     [
         ({"stirct": True}, InvalidError, "no option 'stirct'"),
         ({"target": "sm70"}, UnsupportedError, "sm80"),
+        ({"strict": "no"}, InvalidError, "must be a bool"),
+        ({"knobs": {"gem": {}}}, InvalidError, "maps loop, matmul, gemm"),
+        ({"knobs": {"gemm": {"group": 0}}}, InvalidError, "'group' cannot be 0"),
         ({"prefer": "triton"}, InvalidError, "gemm"),
         ({"knobs": {"gemm": {"tile_q": 1}}}, InvalidError, "tile_q"),
         ({"knobs": {"gemm": {"tile_n": 100}}}, InvalidError, "multiples of 32"),
@@ -292,3 +295,22 @@ def test_a_written_argument_may_not_share_memory_with_another(options, device):
     compiled = fx.compile(lambda a, b: a.add_(1) * b, (x, x.clone()), **options)
     with pytest.raises(ArgumentError, match="shares memory"):
         compiled(x, x)
+
+
+@pytest.mark.parametrize(("knobs", "message"), [({"lanes": 8}, "must divide"), ({"unroll": 1}, "must cover")])
+def test_knobs_that_would_change_the_result_are_refused(knobs, message):
+    with pytest.raises(InvalidError, match=message):
+        fx.compile(lambda x: x.softmax(-1), (rand(4, 1001),), build=False, knobs={"loop": knobs})
+
+
+def test_a_product_past_32_bit_extents_is_refused():
+    class Flattened(torch.nn.Module):
+        def forward(self, x, w):
+            return F.linear(x.flatten(0, 1), w)
+
+    shapes = ({0: torch.export.Dim("a"), 1: torch.export.Dim("b")}, None)
+    compiled = fx.compile(
+        torch.export.export(Flattened(), (rand(3, 5, 8), rand(8, 8)), dynamic_shapes=shapes), build=False
+    )
+    with pytest.raises(ArgumentError, match="m = 4294967296"):
+        compiled(rand(8).expand(2**16, 2**16, 8), rand(8, 8))

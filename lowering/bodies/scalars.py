@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from functools import cache
 
 from xdsl.dialects import arith, builtin, math
+from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ...dialects import dtypes
@@ -13,7 +14,7 @@ from ...dialects.scalar import stored_type
 Scalar = SSAValue | float
 FLOATS = (builtin.f16, builtin.bf16, builtin.f32, builtin.f64)
 _FLOAT_PREDICATES = {"eq": "oeq", "ne": "une", "lt": "olt", "le": "ole", "gt": "ogt", "ge": "oge"}
-_APPROXIMATE = arith.FastMathFlagsAttr([arith.FastMathFlag.APPROX_FUNC])
+_APPROXIMATE = arith.FastMathFlagsAttr([FastMathFlag.APPROX_FUNC])
 
 
 @cache

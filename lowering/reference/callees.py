@@ -35,7 +35,7 @@ def run_kernel(op: kernel.KernelOp, buffers: Sequence[torch.Tensor], sizes: Sequ
     def matrices(buffer: int, rows: int, columns: int, strides: Sequence[int], row_major: bool = True) -> torch.Tensor:
         memory, (outer, between) = runner.memory[buffer], strides
         spans = (memory.data_ptr(), outer * memory.element_size(), between * memory.element_size())
-        assert outer and not any(span % VECTOR_BYTES for span in spans), (
+        assert buffer in op.unaligned or (outer and not any(span % VECTOR_BYTES for span in spans)), (
             "TMA needs addresses and strides in multiples of 16 bytes"
         )
         return memory.as_strided((batch, rows, columns), (between, outer, 1) if row_major else (between, 1, outer))

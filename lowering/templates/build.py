@@ -4,8 +4,8 @@ import importlib
 import platform
 from pathlib import Path
 
-import cutlass
 from cutlass import Int32, Int64, cute
+from cutlass.base_dsl.version_info import CUDA_VERSION
 
 from ...dialects import kernel, scalar
 from ...dialects.target import Target
@@ -14,7 +14,7 @@ _ARCH_SPECIFIC_FROM = 90
 
 
 def cuda_major() -> int:
-    return cutlass.CUDA_VERSION.major
+    return CUDA_VERSION.major
 
 
 def export_object(

@@ -19,6 +19,7 @@ from .tiles import BITS, Tile, matrices, shared_tensor, swizzled
 from .tracing import SHARED, Memory, Value, lesser, raw, when
 
 SLAB_ROWS = 16
+_ROWS_IN_FLIGHT = 8
 
 
 @dataclass(frozen=True)
@@ -47,22 +48,39 @@ def _staging_layout(op: kernel.GemmOp, buffer: int) -> Any:
     return swizzled(BITS[op.buffers[buffer].bytes], (SLAB_ROWS, slab_columns(op), 1), first_fast=False)
 
 
+def _strides(op: kernel.GemmOp, sizes: Sequence[Int64], buffer: int) -> tuple[Int64, Int64]:
+    first = len(op.leading_sizes) + 2 * op.tiled.index(buffer)
+    return sizes[first], sizes[first + 1]
+
+
+def _by_tma(op: kernel.GemmOp) -> list[int]:
+    return [buffer for buffer in op.tiled if buffer not in op.unaligned]
+
+
 def describe_results(op: kernel.GemmOp, addresses: Sequence[Int64], sizes: Sequence[Int64]) -> list[tuple[Any, Any]]:
-    """On the host: a TMA atom and its tensor for each tiled result."""
+    """On the host: an atom and its tensor for each result that TMA stores."""
     batch, m, n = sizes[:3]
-    strides = sizes[len(op.leading_sizes) :]
+    store, slab = cpasync.CopyBulkTensorTileS2GOp(), (SLAB_ROWS, slab_columns(op))
     described: list[tuple[Any, Any]] = []
-    for number, buffer in enumerate(op.tiled):
+    for buffer in _by_tma(op):
         element = BITS[op.buffers[buffer].bytes]
-        tensor = matrices(
-            element, addresses[buffer], (m, n, batch), (strides[2 * number], strides[2 * number + 1]), False
-        )
+        tensor = matrices(element, addresses[buffer], (m, n, batch), _strides(op, sizes, buffer), first_fast=False)
         staging = cute.slice_(_staging_layout(op, buffer), (None, None, 0))
-        atom, tiles = cpasync.make_tiled_tma_atom(
-            cpasync.CopyBulkTensorTileS2GOp(), tensor, staging, (SLAB_ROWS, slab_columns(op))
-        )
+        atom, tiles = cpasync.make_tiled_tma_atom(store, tensor, staging, slab)
         described.append((atom, tiles))
     return described
+
+
+class _Staging:
+    """One slab in shared memory, under TMA's swizzle: bits 7 and up of an address flip bits 4 and up."""
+
+    def __init__(self, pointer: Any, kind: Any, columns: int) -> None:
+        self.pointer, self.size = pointer, tracing.byte_width(kind)
+        self.memory, self.row_bytes = Memory.at(Int32(pointer.toint()), kind, SHARED), columns * self.size
+
+    def offset(self, row: Value, column: Int32) -> Int32:
+        start = row * self.row_bytes
+        return (((column * self.size) ^ ((start >> 3) & (self.row_bytes - 16))) + start) >> (self.size // 2)
 
 
 @dataclass(frozen=True)
@@ -133,12 +151,19 @@ class Epilogue:
                 Point((*e.point.arguments[:3], tracing.pack([accumulator(i) for i in e.accumulators])))
                 for e in elements
             ]
-            for buffer, result, yielded in zip(op.tiled, results, body.yielded, strict=True):
+            for buffer, yielded in zip(op.tiled, body.yielded, strict=True):
                 values = [tracing.splat(body.value(yielded, point), op.lanes) for point in points]
                 if used == 0 or used >= buffers:  # the first wait covers the last tile's stores, which are long done
                     cute.arch.cp_async_bulk_wait_group(buffers - 1 if used else 0, read=True)
                     cute.arch.sync_warp()
-                self._send(buffer, result, staging + used % buffers * size, slab, elements, values)
+                staged = _Staging(staging + used % buffers * size, tracing.element_type(values[0]), self.width)
+                for element, value in zip(elements, values, strict=True):
+                    staged.memory.store(staged.offset(element.row, element.column), value)
+                if buffer in op.unaligned:
+                    self._copy_out(buffer, staged, slab)
+                else:
+                    self._send(buffer, results[_by_tma(op).index(buffer)], staged, slab)
+                cute.arch.cp_async_bulk_commit_group()  # an empty group too, since the waits above count groups
                 used += 1
             prepared = [[body.prepare_store(store, point) for store in body.stores] for point in points]
             for element, outcomes in zip(elements, prepared, strict=True) if body.stores else ():
@@ -147,34 +172,33 @@ class Epilogue:
                         body.store(store, *outcome, lanes=op.lanes)
             self._preload(number + self._ahead)
 
-    def _send(
-        self,
-        buffer: int,
-        result: tuple[Any, Any],
-        staging: Any,
-        slab: Slab,
-        elements: list[_Element],
-        values: list[Value],
-    ) -> None:
-        op, size = self.op, self.op.buffers[buffer].bytes
-        row_bytes = self.width * size
-        memory = Memory.at(Int32(staging.toint()), tracing.element_type(values[0]), SHARED)
-        for element, value in zip(elements, values, strict=True):
-            row_start = element.row * row_bytes
-            swizzle = (row_start >> 3) & (row_bytes - 16)  # TMA's: bits 7 and up of an address flip bits 4 and up
-            memory.store((row_start + ((element.column * size) ^ swizzle)) >> (size // 2), value)
+    def _send(self, buffer: int, result: tuple[Any, Any], staged: _Staging, slab: Slab) -> None:
+        op, (atom, tensor) = self.op, result
         cute.arch.fence_proxy("async.shared", space="cta")
         cute.arch.sync_warp()
-        atom, tensor = result
-        source = shared_tensor(staging, BITS[size], _staging_layout(op, buffer))
+        source = shared_tensor(staged.pointer, BITS[staged.size], _staging_layout(op, buffer))
         slabs = cute.local_tile(tensor, (SLAB_ROWS, self.width), (None, None, None))
-        shared, tiles = cpasync.tma_partition(
-            atom, 0, cute.make_layout(1), cute.group_modes(source, 0, 2), cute.group_modes(slabs, 0, 2)
-        )
+        grouped = (cute.group_modes(each, 0, 2) for each in (source, slabs))
+        shared, tiles = cpasync.tma_partition(atom, 0, cute.make_layout(1), *grouped)
         row = self.tile.m * (op.tile_m // SLAB_ROWS) + slab.row
         column = self.tile.n * (op.tile_n // self.width) + slab.column
         cute.copy(atom, shared[None, 0], tiles[None, row, column, self.tile.batch])
-        cute.arch.cp_async_bulk_commit_group()
+
+    def _copy_out(self, buffer: int, staged: _Staging, slab: Slab) -> None:
+        """Neighbouring threads write neighbouring elements, which the accumulators' own order would not."""
+        op, tile, sizes = self.op, self.tile, self.body.sizes
+        row_stride, batch_stride = _strides(op, sizes, buffer)
+        top = tile.m * op.tile_m + slab.row * SLAB_ROWS
+        cute.arch.sync_warp()
+        for start in range(0, self.width, kernel.WARP):
+            in_slab = Int32(cute.arch.lane_idx()) + start
+            column = tile.n * op.tile_n + slab.column * self.width + in_slab
+            rows = Int32(tracing.select(column < Int32(sizes[2]), Int32(sizes[1]) - top, Int32(0)))
+            first = Int64(tile.batch) * batch_stride + Int64(top) * row_stride + Int64(column)
+            for some in (range(row, row + _ROWS_IN_FLIGHT) for row in range(0, SLAB_ROWS, _ROWS_IN_FLIGHT)):
+                for row, value in [(row, staged.memory.load(staged.offset(row, in_slab))) for row in some]:
+                    with when(rows > row):
+                        self.body.memory[buffer].store(first + row_stride * row, value)
 
 
 def finish_stores() -> None:

@@ -6,14 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 
 from cutlass import Int64
-from cutlass._mlir import ir
-from cutlass._mlir.dialects import cf
 from xdsl.dialects import arith, builtin
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from ...dialects import kernel, scalar
 from . import tracing
-from .tracing import Memory, Value, emit, lanes_of, pack, raw, scalar_type, splat, unpack
+from .tracing import Memory, Value, cf, emit, ir, lanes_of, pack, raw, scalar_type, splat, unpack
 
 _APPROXIMATE = {
     "math.exp2": ("ex2.approx.ftz.f32 $0, $1;", "=f,f"),

@@ -28,7 +28,7 @@ class LoopTemplate(Template):
     def __init__(self, op: kernel.LoopOp, chained: bool) -> None:
         super().__init__(chained)
         self.op = op
-        self.reduces = any(isinstance(inner, scalar.ReduceOp) for inner in op.block.ops)
+        self.reduces = op.reduces
         self.rows_per_block = op.threads // op.row_threads
         self.span = op.row_threads * op.unroll * op.lanes
         """How many columns a row's threads cover at a time."""

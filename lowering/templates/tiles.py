@@ -45,7 +45,7 @@ class Divisor(NamedTuple):
 class Schedule(NamedTuple):
     """Counted on the host, in tiles of a whole cluster. A band is `group` rows of them."""
 
-    count: Int32
+    tiles: Int32
     k_tiles: Int32
     columns: Int32
     whole_bands: Int32
@@ -70,7 +70,7 @@ class TileScheduler:
     """Clusters take turns at the tiles, which go down a band before moving right, so that a wave shares L2 lines."""
 
     def __init__(self, op: kernel.GemmOp, schedule: Schedule) -> None:
-        self.op, self.schedule, self.count = op, schedule, schedule.count
+        self.op, self.schedule, self.count = op, schedule, schedule.tiles
         self.cluster = op.cluster_m * op.cluster_n
 
     def blocks(self, sm_count: Int32) -> Int32:
@@ -89,8 +89,11 @@ class TileScheduler:
         op, schedule = self.op, self.schedule
         batch, in_batch = schedule.per_batch.divide(number)
         band, in_band = schedule.per_band.divide(in_batch)
-        heights = zip(schedule.group, schedule.last_group, strict=True)
-        column, row = Divisor(*(type(a)(select(band < schedule.whole_bands, a, b)) for a, b in heights)).divide(in_band)
+        is_whole, whole, last = band < schedule.whole_bands, schedule.group, schedule.last_group
+        height = Divisor(
+            Int32(select(is_whole, whole.value, last.value)), Int64(select(is_whole, whole.reciprocal, last.reciprocal))
+        )
+        column, row = height.divide(in_band)
         turns_back = (band & 1) == 1  # onto the columns that are still in L2
         column = Int32(select(turns_back, schedule.columns - 1 - column, column))
         m = (band * schedule.group.value + row) * op.cluster_m + (self.rank() if op.cluster_m > 1 else 0)

@@ -3,15 +3,20 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from importlib import import_module
+from typing import Any, cast
 
 import cutlass
 from cutlass import Int32, Int64, cute
-from cutlass._mlir import ir
-from cutlass._mlir.dialects import arith, llvm, scf, vector
 
 Value = Any
-"""An MLIR value, or a CuTeDSL number. CuTeDSL's bindings carry no usable types."""
+"""An MLIR value, or a CuTeDSL number."""
+
+# CuTeDSL's MLIR bindings fill these modules when they load, so a type checker sees nothing in them.
+ir: Any = import_module("cutlass._mlir.ir")
+arith, cf, llvm, scf, vector = (
+    cast(Any, import_module(f"cutlass._mlir.dialects.{name}")) for name in ("arith", "cf", "llvm", "scf", "vector")
+)
 
 GLOBAL, SHARED = 1, 3
 _DYNAMIC_INDEX = -(2**31)

@@ -8,14 +8,11 @@ from xdsl.ir import Operation
 
 from ...dialects import cudnn
 from ...dialects.dtypes import BF16, F16
-from ...dialects.kernel import GEMM_TILE_K, SM90_SHARED_BYTES, gemm_shared_bytes
+from ...dialects.kernel import GEMM_TILE_K, LARGEST_EXTENT, SM90_SHARED_BYTES, gemm_shared_bytes
 from ...dialects.sizes import hint, product
 from ...dialects.target import Target
 from .base import LAUNCH_SECONDS, Capabilities, Engine, Offer, work_of
 from .layout_rules import AlignedRows, LayoutRule
-
-LARGEST_EXTENT = 2**31 - 1024
-"""TMA coordinates are 32 bits wide, and a tile may hang over the edge."""
 
 MOST_STAGES = 8
 BAND_ROWS = 2048

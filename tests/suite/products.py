@@ -124,3 +124,10 @@ case("no_depth", F.linear, linear(5, 8, 0))
 case("no_rows", F.linear, linear(0, 8, 16))
 case("factor_as_residual", lambda x, w: x.T @ w + x.T, lambda: (rand(64, 64), rand(64, 64)), "gemm")
 case("large_f32", F.linear, linear(1500, 1700, 70, F32), "matmul")
+case(
+    "unaligned_rows",
+    lambda a, b, c: (y := torch.baddbmm(c, a, b), y.float() * 2),
+    lambda: (rand(5, 700, 64), rand(5, 1004, 64).mT, rand(1004)),
+    "gemm",
+)
+case("odd_vocabulary", F.linear, linear(1100, 5027, 64), "gemm")
