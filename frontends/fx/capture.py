@@ -51,7 +51,7 @@ def _sdpa_gradients(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     d_weights = gradient @ v.mT
     d_scores = weights * (d_weights - (d_weights * weights).sum(-1, keepdim=True))
     d_k, d_v = (each.unflatten(1, (-1, group)).sum(2) for each in (d_scores.mT @ q * ctx.scale, weights.mT @ gradient))
-    d_mask = d_scores.sum_to_size(mask.shape).to(mask.dtype) if ctx.needs_input_grad[3] else None
+    d_mask = d_scores.sum_to_size(mask.shape).to(mask.dtype) if mask is not None and ctx.needs_input_grad[3] else None
     return (*(d.to(operands[0].dtype) for d in (d_scores @ k * ctx.scale, d_k, d_v)), d_mask, None, None, None)
 
 
@@ -165,21 +165,21 @@ def pin(module: fx.GraphModule) -> None:
             seen = node.meta.get("example_value", node.meta.get("val"))
             if node.op == "call_function" and node.target in _PINNED and seen is not None:
                 strides = [stride if isinstance(stride, int) else stride.node.hint for stride in seen.stride()]
-                node.target = _PINNED[node.target](
-                    node.target, seen.dtype, sorted(range(seen.dim()), key=lambda axis: -strides[axis])
-                )
+                if None not in strides:  # else the sizes depend on values, and eager will run the graph
+                    order = sorted(range(seen.dim()), key=lambda axis: -strides[axis])
+                    node.target = _PINNED[node.target](node.target, seen.dtype, order)
         graph_module.recompile()
 
 
 _DECOMPOSED = """
-    _adaptive_avg_pool2d _log_softmax_backward_data _softmax_backward_data _native_batch_norm_legit_functional addcdiv
-    _unsafe_masked_index_put_accumulate addcmul addmv alias_copy dot elu elu_backward embedding_dense_backward expand_copy gelu_backward glu hardsigmoid
-    hardswish hardtanh hardtanh_backward index_add index_copy isinf isnan leaky_relu leaky_relu_backward lerp
-    linalg_vector_norm log_sigmoid_forward logsumexp masked_fill mish mse_loss mse_loss_backward mv nan_to_num
-    native_batch_norm_backward native_dropout_backward native_group_norm_backward
+    _adaptive_avg_pool2d _log_softmax_backward_data _native_batch_norm_legit_functional _softmax_backward_data
+    _unsafe_masked_index_put_accumulate addcdiv addcmul addmv alias_copy dot elu elu_backward embedding_dense_backward
+    expand_copy gelu_backward glu hardsigmoid hardswish hardtanh hardtanh_backward index_add index_copy isinf isnan
+    leaky_relu leaky_relu_backward lerp linalg_vector_norm log_sigmoid_forward logsumexp masked_fill mish mse_loss
+    mse_loss_backward mv nan_to_num native_batch_norm_backward native_dropout_backward native_group_norm_backward
     native_layer_norm_backward nll_loss_backward nll_loss_forward permute_copy repeat roll rsub select_backward
-    select_scatter sgn sigmoid_backward silu_backward slice_backward softplus squeeze_copy stack std t_copy tanh_backward
-    threshold threshold_backward transpose_copy tril triu unsqueeze_copy view_copy
+    select_scatter sgn sigmoid_backward silu_backward slice_backward softplus squeeze_copy stack std t_copy
+    tanh_backward threshold threshold_backward transpose_copy tril triu unsqueeze_copy view_copy
 """
 
 

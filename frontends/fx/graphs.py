@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 
@@ -69,12 +70,7 @@ def compile_graph(graph: fx.GraphModule, options: Options, trusted: bool = False
         if options.strict:
             raise
         warnings.warn(f"{error}. This graph runs in eager PyTorch", FallbackWarning, stacklevel=2)
-
-        def eager(inputs: list[Any]) -> Any:
-            return graph(*inputs)
-
-        eager._boxed_call = True  # pyright: ignore[reportFunctionMemberAccess]
-        return eager
+        return make_boxed_func(graph.forward)
     with unset_fake_temporarily():
         return CompiledGraph(imported, options, trusted)
 

@@ -1,34 +1,29 @@
 """Imports a functional ATen graph as a `cudnn.graph`. A node that no rule translates exactly becomes a `cudnn.aten`."""
 
-import json
 import operator
 import os
 import re
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import torch
 from torch import fx
-from torch.multiprocessing.reductions import StorageWeakRef
+from torch._ops import OpOverload
+from torch._subclasses.fake_tensor import is_fake, unset_fake_temporarily
 from torch.utils._pytree import tree_leaves
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, NameLoc, NoneAttr, StringAttr
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import cudnn
 from ...dialects.builder import GraphBuilder
 from ...dialects.errors import InvalidError, UnsupportedError, describe_location
-from ...dialects.sizes import Expr, Size
-from ...dialects.tensor import (
-    SizeType,
-    Tensor,
-    TensorType,
-    may_overlap,
-    packed_strides,
-    axis_order,
-    same_layout,
-    tensor_of,
-)
+from ...dialects.op import Op
+from ...dialects.sizes import Expr
+from ...dialects.tensor import SizeType, Tensor, TensorType, tensor_of
 from . import rules_math, rules_networks, rules_shapes
+from .opaque import call_aten
+from .outputs import place_outputs
 from .rules import RULES, Site, Untranslated, dtype_of
 from .symbols import Symbols
 
@@ -38,6 +33,7 @@ aten = torch.ops.aten
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _WITHOUT_EFFECT = (aten._assert_tensor_metadata.default, aten.sym_constrain_range_for_size.default)
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_TAKE_RUN_TIME_FLOATS = (aten.add, aten.sub, aten.mul, aten.div, aten.scalar_tensor, aten.full, aten.new_full)
 
 
 @dataclass(frozen=True)
@@ -65,10 +61,6 @@ def location_of(node: fx.Node) -> NameLoc:
     return NameLoc(StringAttr(node.name), line)
 
 
-def _storage(tensor: torch.Tensor) -> StorageWeakRef:
-    return StorageWeakRef(tensor.untyped_storage())
-
-
 def import_graph(source: fx.GraphModule) -> Imported:
     return _Importer(source).run()
 
@@ -79,8 +71,6 @@ class _Importer:
         self.builder = GraphBuilder(self.block)
         self.values: dict[fx.Node, Any] = {}
         self.constants: list[torch.Tensor] = []
-        self.owners: dict[StorageWeakRef, tuple[SSAValue, torch.Tensor]] = {}
-        """The first value that lives in each of eager's allocations."""
         self.writes: dict[SSAValue, SSAValue] = {}
         tensors = [
             v for node in source.graph.nodes for v in tree_leaves(node.meta.get("val")) if isinstance(v, torch.Tensor)
@@ -95,10 +85,9 @@ class _Importer:
             self.builder.location = location_of(node)
             try:
                 if node.op == "output":
-                    results = self._return(tree_leaves(node.args[0], is_leaf=lambda leaf: leaf is None))
+                    results = self._return(node)
                 else:
                     self.values[node] = self._node(node)
-                    self._note_storage(self.values[node], node.meta.get("val"))
             except UnsupportedError as error:
                 raise UnsupportedError(f"{describe_location(self.builder.location)}: {error}") from None
         graph = cudnn.GraphOp.make((), (), [self.block], symbol="main")
@@ -113,13 +102,6 @@ class _Importer:
             results,
             self.cpu_scalars,
         )
-
-    def _note_storage(self, value: Any, example: Any) -> None:
-        if isinstance(example, torch.Tensor) and isinstance(value, SSAValue):
-            self.owners.setdefault(_storage(example), (value, example))
-        elif isinstance(example, list | tuple) and isinstance(value, list | tuple):
-            for pair in zip(value, example, strict=False):
-                self._note_storage(*pair)
 
     def _tensor(self, example: torch.Tensor, strides: bool = False) -> Tensor:
         if example.layout != torch.strided or example.is_nested:
@@ -149,23 +131,50 @@ class _Importer:
             return self._constant(operator.attrgetter(str(node.target))(self.source))
         if node.target is operator.getitem:
             return self.values[node.all_input_nodes[0]][node.args[1]]
-        if isinstance(example, (*_SYMBOLIC, int, float)) and not isinstance(example, torch.Tensor):
+        if isinstance(example, (*_SYMBOLIC, int, float)):
             return self._number(example)
         if node.target in _WITHOUT_EFFECT:
             return None
-        if not isinstance(node.target, torch._ops.OpOverload):
+        if not isinstance(node.target, OpOverload):
             raise UnsupportedError(f"cannot import {node.target}, which is no ATen operator")
-        arguments, named = fx.map_arg((node.args, node.kwargs), self.values.__getitem__)
-        if node.target is aten._assert_scalar.default and arguments[0] is True:
+        sources = [self.values[source] for source in node.all_input_nodes]
+        if node.target is aten._assert_scalar.default and (sources or node.args)[0] is True:
             return None
         if node.target is aten.copy_.default and node.all_input_nodes[0].op == "placeholder":
-            self.writes[arguments[0]] = rules_shapes.copy(Site(self.builder, node, self._tensor), *arguments[:2])
-            return self.writes[arguments[0]]
+            self.writes[sources[0]] = self._call(node, aten.copy.default)
+            return self.writes[sources[0]]
+        return self._call(node, node.target)
+
+    def _call(self, node: fx.Node, target: OpOverload) -> Any:
+        site, last = Site(self.builder, node, self._tensor), self.block.last_op
+        values = {source: self._operand(source, site, target) for source in node.all_input_nodes}
         try:
-            return self._translate(node, arguments, named)
+            outcome = self._translate(site, target, values)
+            for op in self._built_after(last):
+                op.check()  # a rule may declare a dtype that its op cannot give
+            return outcome
         except (Untranslated, InvalidError) as error:
             reason = error.rule if isinstance(error, InvalidError) else str(error)
-        return self._opaque(node, node.target, arguments, named, reason)
+        for op in self._built_after(last):
+            self.block.erase_op(op)
+        return call_aten(site, target, {source: self._known(source) for source in node.all_input_nodes}, reason)
+
+    def _built_after(self, last: Operation | None) -> list[Op]:
+        """Newest first."""
+        return [op for op in takewhile(lambda op: op is not last, reversed(self.block.ops)) if isinstance(op, Op)]
+
+    def _known(self, node: fx.Node) -> Any:
+        if isinstance(value := self.values[node], UnsupportedError):
+            raise value
+        return value
+
+    def _operand(self, source: fx.Node, site: Site, target: OpOverload) -> Any:
+        """A float that is made from sizes is computed in the graph, for the rules that take a tensor for a number."""
+        example = source.meta.get("val")
+        at_run_time = isinstance(example, torch.SymFloat) and isinstance(self.values[source], UnsupportedError)
+        if at_run_time and target.overloadpacket in _TAKE_RUN_TIME_FLOATS and site.out.dtype.kind == "float":
+            return self.symbols.real(source.meta["val"], self.builder)
+        return self._known(source)
 
     def _number(self, example: Any) -> Any:
         """One that cannot be expressed stops the import only if it is used."""
@@ -181,8 +190,8 @@ class _Importer:
     def _constant(self, value: Any) -> SSAValue:
         if not isinstance(value, torch.Tensor):
             raise UnsupportedError("cannot import control flow or other subgraphs")
-        with torch._subclasses.fake_tensor.unset_fake_temporarily():  # pyright: ignore[reportAttributeAccessIssue]
-            real = getattr(value, "constant", None) if torch._subclasses.fake_tensor.is_fake(value) else value  # pyright: ignore[reportAttributeAccessIssue]
+        with unset_fake_temporarily():
+            real = getattr(value, "constant", None) if is_fake(value) else value
             if real is None:
                 raise UnsupportedError("a constant of the graph has no values")
             if real.numel() == 1 and dtype_of(real.dtype).kind != "opaque":
@@ -192,145 +201,32 @@ class _Importer:
             TensorType(Tensor(tuple(real.shape), dtype_of(real.dtype), real.stride())), len(self.block.args)
         )
 
-    def _translate(self, node: fx.Node, arguments: Any, named: Any) -> Any:
-        for leaf in tree_leaves((arguments, named)):
-            if isinstance(leaf, UnsupportedError):
-                raise leaf
-        rule = RULES.get(node.target) or RULES.get(getattr(node.target, "overloadpacket", None))
+    def _translate(self, site: Site, target: OpOverload, values: dict[fx.Node, Any]) -> Any:
+        rule = RULES.get(target) or RULES.get(target.overloadpacket)
         if rule is None:
             raise Untranslated("it has no graph form yet")
-        site = Site(self.builder, node, self._tensor)
-        outcome = site.apply(rule, arguments, named)
-        for position, (value, example) in enumerate(
-            zip(tree_leaves([outcome]), tree_leaves([node.meta["val"]]), strict=True)
-        ):
+        outcome = site.apply(rule, *fx.map_arg((site.node.args, site.node.kwargs), values.__getitem__))
+        pairs = zip(tree_leaves([outcome]), tree_leaves([site.node.meta["val"]]), strict=True)
+        for position, (value, example) in enumerate(pairs):
             if site.uses(position) and (value is None or tensor_of(value).with_strides(None) != self._tensor(example)):
                 raise Untranslated("this form of it has no graph form yet")
         return outcome
 
-    def _opaque(self, node: fx.Node, target: Any, arguments: Any, named: Any, reason: str) -> Any:
-        if target._schema.is_mutable or target in (aten.as_strided.default, aten.as_strided_scatter.default):
-            raise UnsupportedError(f"cannot import {target}, which works on memory rather than on values")
-        examples = {
-            self.values[source]: source.meta.get("val")
-            for source in node.all_input_nodes
-            if isinstance(self.values[source], SSAValue)
-        }
-        operands: list[SSAValue] = []
-        sizes: list[Size] = []
-
-        def encode(value: Any) -> Any:
-            if isinstance(value, SSAValue | Expr):
-                held, key = (operands, "value") if isinstance(value, SSAValue) else (sizes, "size")
-                held += [] if value in held else [value]  # pyright: ignore[reportArgumentType]
-                return {key: held.index(value)}  # pyright: ignore[reportArgumentType]
-            if isinstance(value, torch.dtype | torch.layout | torch.memory_format):
-                return {type(value).__name__: str(value).removeprefix("torch.")}
-            if isinstance(value, complex):
-                return {"complex": [value.real, value.imag]}
-            if isinstance(value, torch.device):
-                return {"device": None}
-            raise UnsupportedError(f"cannot pass a {type(value).__name__} to {target}")
-
-        encoded = json.dumps([arguments, named], default=encode)
-        outputs = node.meta.get("val")
-        leaves = tree_leaves([outputs], is_leaf=lambda leaf: leaf is None)
-        kept = [
-            position
-            for position, leaf in enumerate(leaves)
-            if isinstance(leaf, torch.Tensor) and Site(self.builder, node, self._tensor).uses(position)
-        ]
-        op = cudnn.AtenOp.make(
-            operands,
-            [TensorType(self._tensor(leaves[position])) for position in kept],
-            target=str(target),
-            arguments=encoded,
-            picks=tuple(kept),
-            sizes=tuple(sizes),
-            layouts=tuple(self._eager_layout(examples[operand]) for operand in operands),
-            effects=torch.Tag.nondeterministic_seeded in target.tags or outputs is None,
-            reason=reason,
-        )
-        picked = dict(zip(kept, self.builder.insert(op).results, strict=True))
-        if isinstance(outputs, list | tuple):
-            if len(leaves) != len(outputs):
-                raise UnsupportedError(f"cannot import {target}, which returns nested lists")
-            return [
-                picked.get(position, leaf if isinstance(leaf, int | None) else None)
-                for position, leaf in enumerate(leaves)
-            ]
-        return picked.get(0)
-
-    def _eager_layout(self, example: Any) -> tuple[Size, ...] | None:
-        """Some operators take only the strides that eager would give them."""
-        if not isinstance(example, torch.Tensor):
-            return None
-        tensor = self._tensor(example, strides=True)
-        return None if tensor.numel == 0 or may_overlap(tensor.shape, tensor.layout) else tensor.layout
-
-    def _return(self, outputs: list[Any]) -> list[Any]:
+    def _return(self, end: fx.Node) -> list[Any]:
         for argument, value in self.writes.items():
             self.builder.insert(cudnn.WriteOp.make([argument, value]))
-        nodes = [
-            node
-            for node in dict.fromkeys(outputs)
-            if isinstance(node, fx.Node) and isinstance(self.values[node], SSAValue)
-        ]
-        sharers: dict[StorageWeakRef, list[fx.Node]] = {}
-        for node in nodes:
-            sharers.setdefault(_storage(node.meta["val"]), []).append(node)
-        tensors = {
-            node: value for storage, group in sharers.items() for node, value in self._outputs(storage, group).items()
-        }
-        returned: list[SSAValue] = []
-        results: list[Any] = []
-        for output in outputs:
-            value = self.values[output] if isinstance(output, fx.Node) else output
-            if isinstance(value, UnsupportedError):
-                raise value
-            results.append("value" if isinstance(value, SSAValue | Expr) else {"constant": value})
-            if isinstance(value, SSAValue | Expr):
-                returned.append(
-                    tensors[output]
-                    if isinstance(value, SSAValue)
-                    else self.builder.insert(cudnn.SizeOp.make((), [SizeType(value)])).result
-                )
-        self.builder.insert(cudnn.ReturnOp.make(returned))
-        return results
-
-    def _outputs(self, storage: StorageWeakRef, nodes: list[fx.Node]) -> dict[fx.Node, SSAValue]:
-        """Outputs that share memory in eager, with each other or with an input, do so here too."""
-        base, base_example = self.owners[storage]
-        first, is_input = (
-            self._tensor(nodes[0].meta["val"], strides=True),
-            any(base is argument for argument in self.block.args),
-        )
-        is_input = is_input and any(
-            self.values.get(node) is base and _storage(node.meta["val"]) == storage
-            for node in self.source.graph.find_nodes(op="placeholder")
-        )
+        nodes = [node for node in end.all_input_nodes if isinstance(self._known(node), SSAValue)]
         if any(node.meta["val"].device != self.device for node in nodes):
             raise UnsupportedError(f"the graph works on {self.device} and returns a tensor on the CPU")
-        dense = first.numel == 0 or same_layout(
-            first.shape, first.layout, packed_strides(first.shape, axis_order(first.layout))
-        )
-        if not is_input and len(nodes) == 1 and dense:
-            return {
-                nodes[0]: self.builder.insert(cudnn.OutputOp.make([self.values[nodes[0]]], [TensorType(first)])).result
-            }
-        if not is_input:
-            base = self.builder.insert(
-                cudnn.OutputOp.make([base], [TensorType(self._tensor(base_example, strides=True))])
-            ).result
-        aliases: dict[fx.Node, SSAValue] = {}
-        for node in nodes:
-            example = node.meta["val"]
-            if example.dtype != base_example.dtype:
-                raise UnsupportedError(
-                    "cannot return a view with another dtype than the tensor that it shares memory with"
-                )
-            offset = self.symbols.size(example.storage_offset() - base_example.storage_offset())
-            aliases[node] = self.builder.insert(
-                cudnn.AliasOp.make([base], [TensorType(self._tensor(example, strides=True))], offset=offset)
-            ).result
-        return aliases
+        values = self.values | place_outputs(Site(self.builder, end, self._tensor), nodes, self.values, self.symbols)
+        returned: list[SSAValue] = []
+        results: list[Any] = []
+        for output in tree_leaves(end.args[0], is_leaf=lambda leaf: leaf is None):
+            value = values[output] if isinstance(output, fx.Node) else output
+            if isinstance(value, Expr):
+                value = self.builder.insert(cudnn.SizeOp.make((), [SizeType(value)])).result
+            if isinstance(value, SSAValue):
+                returned.append(value)
+            results.append("value" if isinstance(value, SSAValue) else {"constant": value})
+        self.builder.insert(cudnn.ReturnOp.make(returned))
+        return results

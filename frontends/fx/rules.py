@@ -25,7 +25,7 @@ _BY_TORCH_DTYPE = {getattr(torch, dtype.torch_name): dtype for dtype in DTYPES.v
 _SEEN_IN_THE_RESULT = ("dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking")
 
 
-class Untranslated(Exception):  # noqa: N818
+class Untranslated(Exception):
     """Why a node goes to ATen."""
 
 

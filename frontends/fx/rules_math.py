@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from xdsl.ir import SSAValue
+from xdsl.ir import Block, SSAValue
 
 from ...dialects import cudnn, dtypes, sizes
 from ...dialects.builder import Operand
@@ -22,22 +22,26 @@ def _arithmetic(mode: str, s: Site, *operands: Operand) -> SSAValue:
     need(dtype.kind != "opaque", f"there is no arithmetic on {dtype}")
     if dtype.kind != "float" and mode in ("floor", "ceil", "round", "trunc") and isinstance(operands[0], SSAValue):
         return operands[0]
+    if dtype.kind == "int":  # a 0-d operand may be wider than the result, and wraps before it is used
+        operands = tuple(s.b.cast(x, dtype) if isinstance(x, SSAValue) else x for x in operands)
     return s.b.pointwise(_ON_BOOL.get(mode, mode) if dtype == BOOL else mode, *operands, compute=dtype)
 
 
-for _mode in "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt sin cos tan tanh erf sigmoid silu floor ceil trunc neg abs relu".split():
+_UNARY = "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt sin cos tan tanh erf sigmoid silu neg abs relu"
+_ROUNDING = "floor ceil round trunc"
+_IN_ALL_OVERLOADS = "mul atan2 maximum minimum floor_divide remainder fmod"
+_BITWISE = "bitwise_and bitwise_or bitwise_xor bitwise_not"
+
+for _mode in f"{_UNARY} {_ROUNDING}".split():
     rule(f"{_mode}.default")(partial(_arithmetic, _mode))
-for (
-    _mode
-) in "mul atan2 maximum minimum floor_divide remainder fmod bitwise_and bitwise_or bitwise_xor bitwise_not".split():
+for _mode in f"{_IN_ALL_OVERLOADS} {_BITWISE}".split():
     rule(_mode)(partial(_arithmetic, _mode))
-rule("round.default")(partial(_arithmetic, "round"))
 rule("reciprocal")(lambda s, x: _arithmetic("div", s, 1, x))
 
 
 def _sum_of_two(mode: str, s: Site, x: Operand, y: Operand, alpha: Any = 1) -> SSAValue:
     if alpha != 1:
-        y = s.b.pointwise("mul", y, alpha, compute=accumulator(s.out.dtype)) if isinstance(y, SSAValue) else y * alpha
+        y = s.b.pointwise("mul", y, alpha, compute=accumulator(s.out.dtype))
     return _arithmetic(mode, s, x, y)
 
 
@@ -75,11 +79,19 @@ def _exactly(s: Site, operand: Operand, dtype: DType) -> SSAValue:
     return s.b.cast(operand, dtype) if isinstance(operand, SSAValue) else s.b.constant(operand, dtype)
 
 
+def _rounded(s: Site, x: SSAValue) -> SSAValue:
+    """One kernel may store a 16-bit value and another compute it again unrounded, yet `y == y.max()` must hold."""
+    dtype = tensor_of(x).dtype
+    if not dtype.is_half or isinstance(x.owner, Block | cudnn.ConstantOp):
+        return x
+    return s.b.cast(s.b.cast(x, dtypes.F32), dtype)
+
+
 def _compare(mode: str, s: Site, x: Operand, y: Operand) -> SSAValue:
     examples = [1 if isinstance(example, torch.SymInt) else example for example in (s.example(0), s.example(1))]
     common = dtype_of(torch.result_type(*examples))
     common = dtypes.I32 if common == BOOL else common
-    return s.b.pointwise(mode, _exactly(s, x, common), _exactly(s, y, common), compute=common)
+    return s.b.pointwise(mode, *(_rounded(s, _exactly(s, side, common)) for side in (x, y)), compute=common)
 
 
 for _mode in ("eq", "ne", "lt", "le", "gt", "ge"):

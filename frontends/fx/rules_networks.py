@@ -34,6 +34,7 @@ def _matmul(s: Site, left: SSAValue, right: SSAValue, **options: Any) -> SSAValu
 
 @rule("addmm.default baddbmm.default")
 def _add_matmul(s: Site, addend: SSAValue, left: SSAValue, right: SSAValue, beta: Any = 1, alpha: Any = 1) -> SSAValue:
+    need(alpha != 0, "it leaves the product out")
     if alpha == 1 and beta in (0, 1):
         return _matmul(s, left, right, bias=s.b.with_rank(addend, s.out.rank) if beta else None)
     wide = accumulator(s.out.dtype)
@@ -206,6 +207,8 @@ def _rms_norm(s: Site, x: SSAValue, gain: SSAValue | None, axes: int, epsilon: f
 
 
 def _softmax(s: Site, x: SSAValue, dim: int, widening: Any = None, **kind: bool) -> SSAValue:
+    if tensor_of(x).dtype.kind != "float" or tensor_of(x).dtype.bytes >= s.out.dtype.bytes:
+        x = s.b.cast(x, s.out.dtype)  # `dtype=` converts the operand, which shows unless it widens
     return s.b.op(cudnn.SoftmaxOp, x, axes=axes_of(x, dim), into=s.out.dtype, **kind)
 
 
@@ -218,5 +221,7 @@ rule("_safe_softmax")(partial(_softmax, safe=True))
 def _attention(
     s: Site, q: SSAValue, k: SSAValue, v: SSAValue, mask: SSAValue | None, causal: bool, scale: float, order: Any
 ) -> SSAValue:
-    options = {"mask" if tensor_of(mask).dtype == BOOL else "bias": s.b.with_rank(mask, 4)} if mask else {}
+    options: dict[str, Any] = (
+        {"mask" if tensor_of(mask).dtype == BOOL else "bias": s.b.with_rank(mask, 4)} if mask else {}
+    )
     return s.b.op(cudnn.SdpaOp, q, k, v, scale=float(scale), right=0 if causal else None, **options)

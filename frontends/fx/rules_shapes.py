@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 
 from ...dialects import cudnn, dtypes, sizes
 from ...dialects.dtypes import accumulator
-from ...dialects.sizes import Expr, Size
+from ...dialects.sizes import Size
 from ...dialects.tensor import axis_order, packed_strides, same_layout, tensor_of
 from .rules import Site, axis_of, need, rule
 
@@ -25,7 +25,7 @@ def _convert(s: Site, x: SSAValue, dtype: Any = None) -> SSAValue:
 
 
 @rule("copy.default")
-def copy(s: Site, destination: SSAValue, source: SSAValue, non_blocking: bool = False) -> SSAValue:
+def _copy(s: Site, destination: SSAValue, source: SSAValue, non_blocking: bool = False) -> SSAValue:
     old = tensor_of(destination)
     return s.b.broadcast(s.b.cast(source, old.dtype), old.shape)
 
@@ -97,10 +97,12 @@ def _concatenate(s: Site, parts: Sequence[SSAValue], dim: int = 0) -> SSAValue:
 
 @rule("constant_pad_nd")
 def _pad(s: Site, x: SSAValue, amounts: Sequence[Size], value: float = 0) -> SSAValue:
-    need(not isinstance(value, Expr), "its value is symbolic")
+    need(isinstance(value, int | float) and s.out.dtype.kind != "opaque", "its value is symbolic, or no real number")
     untouched = (0,) * (s.out.rank - len(amounts) // 2)
     low, high = ((*untouched, *reversed(amounts[side::2])) for side in range(2))
-    return s.b.op(cudnn.PadOp, x, low=low, high=high, value=value if s.out.dtype.kind == "float" else int(value))
+    if s.out.dtype.kind != "float":
+        value = int(value != 0 if s.out.dtype == dtypes.BOOL else value)
+    return s.b.op(cudnn.PadOp, x, low=low, high=high, value=value)
 
 
 @rule("slice_scatter")

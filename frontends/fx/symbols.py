@@ -1,14 +1,32 @@
-"""Translates PyTorch's symbolic integers into sizes."""
+"""Translates PyTorch's symbolic integers into sizes, and its symbolic floats into ops."""
 
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import sympy
 import torch
+from xdsl.ir import SSAValue
 
 from ...dialects import sizes
+from ...dialects.builder import GraphBuilder
+from ...dialects.dtypes import F64
 from ...dialects.errors import UnsupportedError
 from ...dialects.sizes import LARGEST_SYMBOL, Size, Symbol
+
+_LARGEST_INTEGER = 2**62
+_FLOAT_MODES = {
+    "Add": "add",
+    "Mul": "mul",
+    "IntTrueDiv": "div",
+    "FloatTrueDiv": "div",
+    "Pow": "pow",
+    "FloatPow": "pow",
+}
+
+
+def _never_negative(size: Size, expr: Any, env: Any) -> bool:
+    """Sizes divide only by positive numbers. Either side's bounds may be the tighter."""
+    return sizes.bounds(size)[0] >= 0 or env.bound_sympy(expr).lower >= 0
 
 
 class Symbols:
@@ -23,27 +41,33 @@ class Symbols:
     def sizes(self, values: Any) -> sizes.Sizes:
         return tuple(map(self.size, values))
 
+    def real(self, value: torch.SymFloat, builder: GraphBuilder) -> SSAValue:
+        """As an f64 scalar, which is how Python computes it."""
+
+        def compute(expr: Any) -> SSAValue:
+            kind = type(expr).__name__
+            if expr.is_number:
+                return builder.constant(float(expr), F64)
+            if kind == "ToFloat":
+                return compute(expr.args[0])
+            if kind == "OpaqueUnaryFn_sqrt":
+                return builder.pointwise("sqrt", compute(expr.args[0]))
+            if expr.is_integer:
+                return builder.constant(self._translate(expr, value.node.shape_env), F64)
+            if kind not in _FLOAT_MODES:
+                raise UnsupportedError(f"the value {expr} is known only at run time")
+            return reduce(partial(builder.pointwise, _FLOAT_MODES[kind]), map(compute, expr.args))
+
+        return compute(value.node.expr)
+
     def _translate(self, expr: Any, env: Any) -> Size:
         if expr.is_Integer:
             return int(expr)
+        if not expr.is_integer:
+            raise UnsupportedError(f"a size depends on {expr}, which is no integer")
         if expr.is_Symbol:
             return sizes.of(self._symbol(expr, env))
-        kind = type(expr).__name__
-        if kind not in (
-            "Add",
-            "Mul",
-            "Pow",
-            "PowByNatural",
-            "FloorDiv",
-            "CleanDiv",
-            "Mod",
-            "PythonMod",
-            "Max",
-            "Min",
-            "Identity",
-        ):
-            raise UnsupportedError(f"the size {expr} is not integer arithmetic")
-        parts = [self._translate(part, env) for part in expr.args]
+        kind, parts = type(expr).__name__, [self._translate(part, env) for part in expr.args]
         match kind, parts:
             case "Add" | "Identity", _:
                 return sum(parts)
@@ -51,12 +75,14 @@ class Symbols:
                 return sizes.product(parts)
             case "Pow" | "PowByNatural", [base, int() as power] if power >= 0:
                 return sizes.product([base] * power)
-            case "FloorDiv" | "CleanDiv", [left, right] if sizes.bounds(right)[1] > 0:
+            case "FloorDiv" | "CleanDiv", [left, right] if _never_negative(right, expr.args[1], env):
                 return left // right
-            case "Mod" | "PythonMod", [left, right] if sizes.bounds(right)[1] > 0:
+            case "Mod" | "PythonMod", [left, right] if _never_negative(right, expr.args[1], env):
                 return left % right
             case "Max" | "Min", _:
                 return reduce(sizes.maximum if kind == "Max" else sizes.minimum, parts)
+            case "Abs", [inner]:
+                return sizes.maximum(inner, 0 - inner)
             case _:
                 raise UnsupportedError(f"the size {expr} is not a polynomial")
 
@@ -66,8 +92,9 @@ class Symbols:
             if symbol not in hints:
                 raise UnsupportedError(f"the size {symbol} depends on a tensor's values")
             known, hint = env.var_to_range[symbol], int(hints[symbol])
-            lower = int(max(known.lower, -LARGEST_SYMBOL))
-            upper = int(min(known.upper, LARGEST_SYMBOL if hint <= LARGEST_SYMBOL else 2**62))
-            # PyTorch says 2 where it only knows that a size is neither 0 nor 1, and still passes 1 to exported programs.
+            # What may be negative is no size but any integer, such as a seed or a count of steps.
+            largest = LARGEST_SYMBOL if known.lower >= 0 and hint <= LARGEST_SYMBOL else _LARGEST_INTEGER
+            lower, upper = int(max(known.lower, -largest)), int(min(known.upper, largest))
+            # PyTorch says 2 where it only knows that a size is neither 0 nor 1, yet passes 1 to exported programs.
             self.found[symbol] = Symbol(f"s{len(self.found)}", lower=1 if lower == 2 else lower, upper=upper, hint=hint)
         return self.found[symbol]
