@@ -10,8 +10,10 @@ import torch
 from torch import fx
 from torch._subclasses.fake_tensor import is_fake, unset_fake_temporarily
 from torch.export import ExportedProgram
+from torch.fx.traceback import preserve_node_meta, set_stack_trace
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ...dialects.errors import InvalidError, UnsupportedError
 from ...lowering import pipeline
@@ -47,12 +49,12 @@ class _SourceLines(TorchFunctionMode):
     """Export records only the frames of methods called `forward`, which would lose a plain function's lines."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # it traces the bodies of control flow, and cannot walk the stack
+            return func(*args, **(kwargs or {}))
         frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
         own = next((frame for frame in frames if is_users(frame.f_code.co_filename)), None)
         if own:
-            fx.traceback.set_stack_trace(
-                [f'File "{own.f_code.co_filename}", line {own.f_lineno}, in {own.f_code.co_name}']
-            )
+            set_stack_trace([f'File "{own.f_code.co_filename}", line {own.f_lineno}, in {own.f_code.co_name}'])
         return func(*args, **(kwargs or {}))
 
 
@@ -62,8 +64,24 @@ class _Function(torch.nn.Module):
         self.function = function
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        with fx.traceback.preserve_node_meta(), _SourceLines():
+        with preserve_node_meta(), _SourceLines():
             return self.function(*args, **kwargs)
+
+
+def _unshared(examples: Any, module: torch.nn.Module) -> Any:
+    """Export takes examples that are one tensor for one input, whatever later calls pass."""
+    dense = (tensor for tensor in (*module.parameters(), *module.buffers()) if tensor.layout == torch.strided)
+    seen = {StorageWeakRef(tensor.untyped_storage()) for tensor in dense}
+
+    def apart(example: torch.Tensor) -> torch.Tensor:
+        if example.layout != torch.strided:
+            return example
+        if (storage := StorageWeakRef(example.untyped_storage())) not in seen:
+            seen.add(storage)
+            return example
+        return example.new_empty_strided(example.shape, example.stride(), requires_grad=example.requires_grad)
+
+    return tree_map_only(torch.Tensor, apart, examples)
 
 
 def _flatten(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> FlatProgram:
@@ -72,7 +90,8 @@ def _flatten(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None =
     if not callable(model):
         raise InvalidError(f"expected a module, a function or an ExportedProgram, not {type(model).__name__}")
     module = model if isinstance(model, torch.nn.Module) else _Function(model)
-    return FlatProgram(torch.export.export(module, tuple(args), dict(kwargs or {}), strict=False), module)
+    positional, named = _unshared((tuple(args), dict(kwargs or {})), module)
+    return FlatProgram(torch.export.export(module, positional, named, strict=False), module)
 
 
 class CompiledModule:
@@ -138,7 +157,8 @@ def compile(
     compiled = CompiledModule(flat, chosen)
     examples = [leaf for leaf in tree_leaves((example_inputs, example_kwargs)) if isinstance(leaf, torch.Tensor)]
     if torch.is_grad_enabled() and any(is_fake(example) or example.requires_grad for example in examples):
-        if any(needs := _needs_grad(flat.arguments(example_inputs or (), example_kwargs or {}))):
+        needs = _needs_grad(flat.arguments(example_inputs or (), example_kwargs or {}))
+        if any(needs):
             compiled.differentiable(needs, eager_backward=True)
     return compiled
 

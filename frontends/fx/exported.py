@@ -2,16 +2,18 @@
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch import fx
 from torch._functorch import config as functorch_config
-from torch._functorch.aot_autograd import make_boxed_func
+from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch._guards import TracingContext, detect_fake_mode, tracing
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx.graph import CodeGen
 from torch.utils import _pytree as pytree
 
 from ...dialects.errors import UnsupportedError
@@ -20,12 +22,29 @@ from .graphs import GraphCompiler, through_autograd
 from .importer import Imported, import_graph
 
 
+def _size_checks(program: ExportedProgram) -> Callable[..., None] | None:
+    """Asserts what export assumed of the sizes, such as that one is even. Their ranges are the plan's to check."""
+    if not program._guards_code:
+        return None
+    unbounded = copy.copy(program)
+    unbounded._range_constraints = {}
+    return getattr(unbounded.module(), "_guards_fn", None)
+
+
 class FlatProgram:
     """`owner` is the module whose weights the program reads on each call."""
 
     def __init__(self, program: ExportedProgram, owner: torch.nn.Module | None = None) -> None:
         self.program, self._owner = program, owner
-        self._keywords, self._out_spec = program.call_spec.in_spec.child(1).context, program.call_spec.out_spec
+        in_spec, out_spec = program.call_spec
+        assert in_spec is not None and out_spec is not None
+        self._in_spec, self._out_spec, self._keywords = in_spec, out_spec, in_spec.child(1).context
+        self._is_flat = all(spec.is_leaf() for group in in_spec.children() for spec in group.children())
+        self._check_sizes = _size_checks(program)
+        self._training = owner is not None and owner.training
+        self._autocast = {
+            device: (torch.get_autocast_dtype(device), torch.is_autocast_enabled(device)) for device in ("cpu", "cuda")
+        }
         specs = program.graph_signature.input_specs
         placeholders = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
         for spec in specs:
@@ -70,9 +89,10 @@ class FlatProgram:
         names = self._keywords
         if set(kwargs) != set(names):
             raise ArgumentError(f"the program takes the keyword arguments {names}, and got {list(kwargs)}")
-        leaves = [*args, *(kwargs[name] for name in names)]
-        if not all(isinstance(leaf, torch.Tensor) for leaf in leaves):
-            leaves = pytree.tree_leaves(leaves)
+        if self._owner is not None and self._owner.training != self._training:
+            mode = "training" if self._training else "evaluation"
+            raise ArgumentError(f"the module was compiled in {mode} mode, and has left it; compile it again")
+        leaves = [*args, *(kwargs[name] for name in names)] if self._is_flat else self._nested_leaves(args, kwargs)
         if len(leaves) != len(self._user_positions):
             raise ArgumentError(f"the program takes {len(self._user_positions)} input(s), and got {len(leaves)}")
         given: list[Any] = []
@@ -83,8 +103,20 @@ class FlatProgram:
                 raise ArgumentError(
                     f"input {number} was compiled in as {self._fixed[position]!r}, and cannot be {leaf!r}"
                 )
+        if self._check_sizes is not None:
+            try:
+                self._check_sizes(*leaves)
+            except (AssertionError, AttributeError, IndexError) as error:
+                raise ArgumentError(f"the program was not exported for such inputs: {error}") from None
         inputs, weights = iter(given), self.weights
         return [weights[position] if target else next(inputs) for position, target in enumerate(self._targets)]
+
+    def _nested_leaves(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """In the examples' order, whatever the order of a dictionary's keys."""
+        try:
+            return self._in_spec.flatten_up_to((tuple(args), dict(kwargs)))
+        except ValueError as error:
+            raise ArgumentError(f"the inputs are not nested as the examples were: {error}") from None
 
     def results(self, values: Sequence[Any]) -> Any:
         return values[0] if self._out_spec.is_leaf() else pytree.tree_unflatten(values, self._out_spec)
@@ -127,6 +159,20 @@ class FlatProgram:
         self, forward: GraphCompiler, backward: GraphCompiler, needs_grad: Sequence[bool], eager_backward: bool = False
     ) -> Any:
         """The flat function, differentiable in the arguments that `needs_grad` marks."""
+        with unset_fake_temporarily(), self._as_compiled():  # export has a fake mode of its own
+            return self._trace(forward, backward, needs_grad, eager_backward)
+
+    def _as_compiled(self) -> ExitStack:
+        """A trace that a later call starts must not see that call's autocast."""
+        stack = ExitStack()
+        for device, (dtype, enabled) in self._autocast.items():
+            if enabled or torch.is_autocast_enabled(device):
+                stack.enter_context(torch.autocast(device, dtype, enabled))
+        return stack
+
+    def _trace(
+        self, forward: GraphCompiler, backward: GraphCompiler, needs_grad: Sequence[bool], eager_backward: bool
+    ) -> Any:
         mode = detect_fake_mode(self._examples)
         FakeTensorMode.cache_clear()  # export turns cuDNN off, and leaves convolutions' strides of that time in there
         with torch.no_grad():
@@ -142,13 +188,19 @@ class FlatProgram:
         """Without the inputs that are constants, and with the mutations that export returns as outputs put back."""
         module = fx.GraphModule(self.program.graph_module, copy.deepcopy(self.program.graph))
         graph, signature = module.graph, self.program.graph_signature
-        graph.set_codegen(fx.graph.CodeGen())
+        graph.set_codegen(CodeGen())
         placeholders = list(graph.find_nodes(op="placeholder"))
         by_name = {
             spec.target or spec.arg.name: node for spec, node in zip(signature.input_specs, placeholders, strict=True)
         }
         end, returned = graph.output_node(), []
-        for spec, value in zip(signature.output_specs, end.args[0], strict=True):  # pyright: ignore[reportArgumentType]
+        for name in signature.buffers_to_mutate.values():
+            # Autograd may save the old value, which the write at the end must then leave alone.
+            with graph.inserting_after(placeholders[-1]):
+                old = graph.call_function(torch.ops.aten.clone.default)
+            by_name[name].replace_all_uses_with(old)
+            old.args = (by_name[name],)
+        for spec, value in zip(signature.output_specs, pytree.tree_leaves(end.args), strict=True):
             if spec.kind == OutputKind.USER_OUTPUT:
                 returned.append(value)
             elif spec.kind.name.endswith("_MUTATION"):
