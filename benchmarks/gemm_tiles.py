@@ -1,6 +1,6 @@
-"""Times every tile of the GEMM template beside cuBLAS. The cost model in passes/engines/gemm.py is fitted to its output.
+"""Times every tile of the GEMM template beside cuBLAS.
 
-Without a GPU it only builds the kernels.
+The cost model in passes/engines/gemm.py is fitted to its output. Without a GPU it only builds the kernels.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""What cudnnc is measured against: PyTorch's own ways to run the same code, and experts' rewrites for cuDNN Frontend."""
+"""What cudnnc is measured against: PyTorch's own ways to run the same code, and rewrites for cuDNN Frontend."""
 
 from functools import partial
 from importlib.util import find_spec

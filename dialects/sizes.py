@@ -216,7 +216,8 @@ def bounds(size: Size) -> tuple[int, int]:
     for monomial, factor in terms(size):
         corners = [factor]
         for atom in monomial:
-            corners = [corner * end for corner in (min(corners), max(corners)) for end in _atom_bounds(atom)]
+            ends = _atom_bounds(atom)
+            corners = [corner * end for corner in (min(corners), max(corners)) for end in ends]
         low, high = low + min(corners), high + max(corners)
     return low, high
 

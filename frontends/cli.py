@@ -36,9 +36,7 @@ def _compile(given: argparse.Namespace) -> int:
     source = read_source(given.file)
     compiled = pipeline.compile_module(source.module, _options(given))
     artifact.save(output, compiled.program, source.weights, source.results)
-    print(
-        f"wrote {output}: {len(compiled.report.dispatches)} dispatch(es) and {len(compiled.program.kernels)} kernel(s) for {compiled.report.target}"
-    )
+    print(f"wrote {output} for {compiled.report.target}, with {len(compiled.program.kernels)} kernel(s)")
     return 0
 
 

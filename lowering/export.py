@@ -30,6 +30,7 @@ def export_plan(module: ModuleOp, kernel_keys: Mapping[str, str] | None = None) 
     data = {
         "target": target_of(module).arch,
         "symbols": [asdict(symbol) | {"source": sources[symbol.name]} for symbol in program.symbols],
+        "assumes": [{"size": size, "text": f"{size} >= 0"} for size in program.assumes],
         "arguments": [exporter.signature(value) | {"written": value.index in written} for value in program.block.args],
         "outputs": [exporter.signature(output) for output in exporter.outputs],
         "returns": [exporter.returned(value) for value in returned(program.block)],

@@ -34,7 +34,7 @@ class PlanMemoryPass(ModulePass):
         arena = _plan_block(graph.block, block, places, "arena")
         block.add_op(cudnn.ReturnOp.make([places[value] for value in returned(graph.block)]))
         program = plan.ProgramOp.make(
-            (), (), [block], symbol=graph.symbol, symbol_table=graph.symbol_table, arena=arena
+            (), (), [block], symbol=graph.symbol, symbol_table=graph.symbol_table, assumes=graph.assumes, arena=arena
         )
         program.location = graph.location
         op.body.block.insert_op_before(program, graph)
@@ -98,7 +98,7 @@ def _step(choice: ChoiceOp, outer: Mapping[SSAValue, SSAValue]) -> plan.StepOp:
 
 @dataclass(eq=False)
 class _Slot:
-    size: Size = 0
+    sizes: dict[Size, None] = field(default_factory=dict[Size, None])
     typical: int = 0
     tenants: list[SSAValue] = field(default_factory=list[SSAValue])
 
@@ -119,7 +119,7 @@ def _share_memory(block: Block, outputs: Iterable[SSAValue]) -> tuple[dict[SSAVa
                 slots.append(slot := _Slot())
             else:
                 free.remove(slot)
-            slot.size, slot.typical = maximum(slot.size, size), max(slot.typical, typical)
+            slot.sizes[size], slot.typical = None, max(slot.typical, typical)
             slot.tenants.append(result)
             held[result] = slot
         for owner in dict.fromkeys(map(_owner, (*op.operands, *op.results))):
@@ -129,5 +129,11 @@ def _share_memory(block: Block, outputs: Iterable[SSAValue]) -> tuple[dict[SSAVa
     total: Size = 0
     for slot in slots:
         offsets.update(dict.fromkeys(slot.tenants, total))
-        total += slot.size
+        total += _largest(list(slot.sizes))
     return offsets, total
+
+
+def _largest(sizes: list[Size]) -> Size:
+    """As a balanced tree, since sizes that cannot be compared stay nested in the result."""
+    half = len(sizes) // 2
+    return maximum(_largest(sizes[:half]), _largest(sizes[half:])) if half else sizes[0]

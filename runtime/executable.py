@@ -48,7 +48,7 @@ class Executable:
         if not trusted:
             checks.check_kinds(arguments, self._expected)
         ready = self._ready(
-            symbol_values(self._sources, arguments), self._device if trusted else self.device_of(arguments)
+            symbol_values(self._sources, arguments), self._device if trusted else self._device_of(arguments)
         )
         if not trusted and len(self._tensors) < len(arguments):
             checks.check_values(arguments, ready.binding.arguments)
@@ -60,10 +60,12 @@ class Executable:
                 return self._run(ready, arguments, trusted)
         return self._run(ready, arguments, trusted)
 
-    def binding_for(self, arguments: Sequence[Any]) -> Binding:
-        return self._ready(symbol_values(self._sources, arguments), self.device_of(arguments)).binding
+    def check(self, arguments: Sequence[Any]) -> None:
+        """Raises `ArgumentError` unless the plan takes arguments of these kinds and sizes."""
+        checks.check_kinds(arguments, self._expected)
+        Binding(self.program.plan, symbol_values(self._sources, arguments))
 
-    def device_of(self, arguments: Sequence[Any]) -> torch.device:
+    def _device_of(self, arguments: Sequence[Any]) -> torch.device:
         """As in PyTorch, a CPU scalar may go with tensors on a GPU."""
         for position in self._tensors:
             if not arguments[position].is_cpu:

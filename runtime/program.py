@@ -5,6 +5,7 @@
                 `source` is [argument, "value" | "shape" | "strides", axis, factor, constant]
     sizes       polynomials, [[factor, atom, ...], ...]; an atom is a name, or ["floordiv" | "max", size, size].
                 Anywhere else, {"$": n} stands for the value of size n
+    assumes     {"size", "text"}; a call that makes one of these sizes negative is refused
     arguments   {"size"}, or a tensor {"dtype", "shape", "strides", "align"} and whether it is "written"
     outputs     tensors to allocate
     arena       bytes of temporary memory
@@ -91,11 +92,14 @@ class Binding:
                 )
         named = {symbol["name"]: value for symbol, value in zip(plan["symbols"], values, strict=True)}
         self._plan, self._sizes = plan, [_evaluate(size, named) for size in plan["sizes"]]
+        for assumption in self.resolve(plan["assumes"]):
+            if assumption["size"] < 0:
+                given = ", ".join(f"{name} = {value}" for name, value in named.items())
+                raise ArgumentError(f"the program was not exported for {given}; it assumes {assumption['text']}")
         self.arguments: list[Json] = self.resolve(plan["arguments"])
         self.outputs: list[Json] = self.resolve(plan["outputs"])
         self.returns: list[Json] = self.resolve(plan["returns"])
         self.launchers: list[Launcher] = []
-        self.declined: list[str] = []
         self.workspace_offset = self.memory = 0
 
     def resolve(self, data: Any) -> Any:
@@ -137,6 +141,5 @@ class Binding:
                 continue
             for reason in reasons:
                 warnings.warn(f"{reason}. It runs on cudnnc's own kernels instead", DeclinedWarning, stacklevel=2)
-            self.declined += reasons
             return self.resolve(alternative["scratch"]), launchers
         raise RunError(f"{'; '.join(reasons)}. No other engine takes it; compile with prefer='aten'")

@@ -118,15 +118,27 @@ def test_a_dictionary_is_read_by_its_keys():
         ours({"a": FLOATS, "c": FLOATS})
 
 
-def test_what_export_assumed_of_the_sizes_is_checked():
+@pytest.mark.parametrize("reloaded", [False, True])
+def test_what_export_assumed_of_the_sizes_is_checked(reloaded, tmp_path):
     class ByParity(torch.nn.Module):
         def forward(self, x):
             return x + 1 if x.shape[0] % 2 == 0 else x - 1
 
-    ours = fx.compile(export(ByParity(), (torch.zeros(4),), dynamic_shapes=[{0: Dim.AUTO}]), **STRICT)
+    program = export(ByParity(), (torch.zeros(4),), dynamic_shapes=[{0: Dim.AUTO}])
+    torch.export.save(program, tmp_path / "even.pt2")
+    ours = fx.compile(torch.export.load(tmp_path / "even.pt2") if reloaded else program, **STRICT)
     assert_close(ours(torch.zeros(6)), torch.ones(6))
-    with pytest.raises(ArgumentError, match="not exported for"):
-        ours(torch.zeros(7))
+    for odd in (torch.zeros(7), torch.zeros(7, requires_grad=True)):
+        with pytest.raises(ArgumentError, match="not exported for s0 = 7"):
+            ours(odd)
+
+
+def test_a_replaced_submodule_is_refused():
+    model = torch.nn.Sequential(torch.nn.ReLU())
+    ours = fx.compile(model, (FLOATS,), **STRICT)
+    model[0] = torch.nn.Tanh()
+    with pytest.raises(ArgumentError, match="was replaced"):
+        ours(FLOATS)
 
 
 def test_a_module_may_not_change_its_mode():
@@ -152,3 +164,11 @@ def test_compiling_inside_a_fake_mode():
 def test_control_flow_in_a_function_is_named():
     with pytest.raises(UnsupportedError, match="control flow"):
         fx.explain(lambda x: torch.cond(x.sum() > 0, lambda a: a.sin(), lambda a: a.cos(), (x,)), FLOATS)
+
+
+def test_sizes_that_a_decomposition_rules_out_are_refused():
+    model = torch.nn.AdaptiveAvgPool2d(2)
+    ours = fx.compile(export(model, (torch.randn(2, 3, 8, 8),), dynamic_shapes=[{2: Dim.AUTO}]), build=False)
+    assert_close(ours(x := torch.randn(2, 3, 8, 8)), model(x))
+    with pytest.raises(ArgumentError):
+        ours(torch.randn(2, 3, 9, 8))

@@ -65,3 +65,19 @@ def test_resnet50(layout, options, device):
     if layout == "channels_last":
         model, images = model.to(memory_format=torch.channels_last), channels_last(images)
     check(model.bfloat16(), [{"pixel_values": images}], options, device)
+
+
+@torch.no_grad()
+def test_t5_with_every_size_symbolic():
+    """Its many sizes that cannot be compared all meet in the arena's offsets."""
+    config = transformers.T5Config(vocab_size=64, d_model=32, d_kv=8, d_ff=48, num_layers=1, num_heads=4)
+    model, batch = transformers.T5Model(config).eval(), sentences(9, 4, 7)
+    inputs = {
+        "input_ids": batch["input_ids"] % 64,
+        "decoder_input_ids": batch["input_ids"][:, :5] % 64,
+        "use_cache": False,
+    }
+    compiled = torch.compile(model, backend="cudnnc", dynamic=True, options={"build": False})
+    torch.testing.assert_close(
+        compiled(**inputs).last_hidden_state, model(**inputs).last_hidden_state, atol=1e-4, rtol=1e-4
+    )

@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from suite.cases import F32, rand, weight
+from suite.cases import F32, channels_last, rand, weight
 from suite.contract import assert_meets_contract, assert_same_strides, exact, on
 from torch._dynamo.exc import BackendCompilerFailed
 from torch._dynamo.utils import counters
@@ -177,11 +177,11 @@ def test_an_exported_program_takes_any_size_in_its_range(options, device):
     shapes = {"x": {0: torch.export.Dim("batch", max=8), 2: auto, 3: auto}, "scale": None}
     program = torch.export.export(model, (rand(2, 8, 16, 20).to(device),), {"scale": 3}, dynamic_shapes=shapes)
     compiled = fx.compile(program, **options)
-    for shape in [(2, 8, 16, 20), (1, 8, 13, 31), (8, 8, 9, 9)]:
+    for shape in [(2, 8, 16, 20), (1, 8, 15, 31), (8, 8, 12, 11)]:
         x = rand(*shape).to(device)
         torch.testing.assert_close(compiled(x, scale=3), model(x, scale=3), atol=0.03, rtol=0.02)
     with pytest.raises(ArgumentError, match="from 1 to 8"):
-        compiled(rand(9, 8, 9, 9).to(device), scale=3)
+        compiled(rand(9, 8, 12, 11).to(device), scale=3)
     with pytest.raises(ArgumentError, match="compiled in as 3"):
         compiled(x, scale=4)
 
@@ -314,3 +314,8 @@ def test_a_product_past_32_bit_extents_is_refused():
     )
     with pytest.raises(ArgumentError, match="m = 4294967296"):
         compiled(rand(8).expand(2**16, 2**16, 8), rand(8, 8))
+
+
+def test_a_convolution_keeps_channels_last(compile_with, device):
+    x, w = on(device, (channels_last(rand(2, 8, 5, 5)), channels_last(weight(8, 8, 3, 3))))
+    check(compile_with(lambda x, w: F.conv2d(x, w), x, w), F.conv2d, x, w)

@@ -34,6 +34,8 @@ class FunctionOp(Op):
     region_names = ("body",)
     has_symbol = True
     symbol_table = Param(Kind[Value]("a symbol", _is_symbol).tuple(), ())
+    assumes = Param(SIZE.tuple(), ())
+    """Sizes that the computation takes to be 0 or more. A call that makes one negative is refused."""
 
     @property
     def symbols(self) -> list[Symbol]:

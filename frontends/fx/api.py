@@ -111,6 +111,7 @@ class CompiledModule:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         arguments = self._flat.arguments(args, kwargs)
         if torch.is_grad_enabled() and any(needs := _needs_grad(arguments)):
+            self._inference.executable.check(self._inference.with_constants(arguments))
             return self._flat.results(self.differentiable(needs)(*arguments))
         return self._flat.results(self._inference(arguments))
 

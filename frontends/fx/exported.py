@@ -13,6 +13,7 @@ from torch._guards import TracingContext, detect_fake_mode, tracing
 from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx.experimental.symbolic_shapes import ShapeEnv, statically_known_true
 from torch.fx.graph import CodeGen
 from torch.utils import _pytree as pytree
 
@@ -22,13 +23,20 @@ from .graphs import GraphCompiler, through_autograd
 from .importer import Imported, import_graph
 
 
-def _size_checks(program: ExportedProgram) -> Callable[..., None] | None:
-    """Asserts what export assumed of the sizes, such as that one is even. Their ranges are the plan's to check."""
-    if not program._guards_code:
-        return None
-    unbounded = copy.copy(program)
-    unbounded._range_constraints = {}
-    return getattr(unbounded.module(), "_guards_fn", None)
+def _restore_guards(program: ExportedProgram, inputs: Sequence[Any]) -> None:
+    """What export assumed of the sizes, such as that one is even. A loaded program has that only as code to run."""
+    if program._guards_code:
+        unbounded = copy.copy(program)
+        unbounded._range_constraints = {}  # the ranges are the symbols' own
+        if check := getattr(unbounded.module(), "_guards_fn", None):
+            check(*inputs)
+
+
+def _afresh(example: torch.Tensor) -> torch.Tensor:
+    """Export's own examples no longer count as channels last, which would change the strides of a convolution."""
+    if not statically_known_true(example.storage_offset() == 0):
+        return example.detach()
+    return torch.empty_strided(example.shape, example.stride(), dtype=example.dtype, device=example.device)
 
 
 class FlatProgram:
@@ -40,7 +48,6 @@ class FlatProgram:
         assert in_spec is not None and out_spec is not None
         self._in_spec, self._out_spec, self._keywords = in_spec, out_spec, in_spec.child(1).context
         self._is_flat = all(spec.is_leaf() for group in in_spec.children() for spec in group.children())
-        self._check_sizes = _size_checks(program)
         self._training = owner is not None and owner.training
         self._autocast = {
             device: (torch.get_autocast_dtype(device), torch.is_autocast_enabled(device)) for device in ("cpu", "cuda")
@@ -66,6 +73,13 @@ class FlatProgram:
         self._targets = [spec.target for n, spec in enumerate(specs) if n not in self._fixed]
         self._user_positions = [n for n, spec in enumerate(specs) if spec.kind == InputKind.USER_INPUT]
         self._places = {position: self._place(target) for position, target in enumerate(self._targets) if target}
+        with unset_fake_temporarily():
+            self._mode = detect_fake_mode(self._examples) or FakeTensorMode(shape_env=ShapeEnv())
+            _restore_guards(program, [self._fixed.get(n, placeholders[n]) for n in self._user_positions])
+        modules = owner.modules() if owner is not None else ()
+        self._children = [
+            (module._modules, name, child) for module in modules for name, child in module._modules.items()
+        ]
 
     def _place(self, target: str) -> tuple[Mapping[str, Any], str]:
         """The dictionary that holds a weight, so that replacing it there is seen too."""
@@ -92,6 +106,9 @@ class FlatProgram:
         if self._owner is not None and self._owner.training != self._training:
             mode = "training" if self._training else "evaluation"
             raise ArgumentError(f"the module was compiled in {mode} mode, and has left it; compile it again")
+        for holder, name, child in self._children:
+            if holder.get(name) is not child:
+                raise ArgumentError(f"the submodule {name!r} was replaced after compiling; compile the module again")
         leaves = [*args, *(kwargs[name] for name in names)] if self._is_flat else self._nested_leaves(args, kwargs)
         if len(leaves) != len(self._user_positions):
             raise ArgumentError(f"the program takes {len(self._user_positions)} input(s), and got {len(leaves)}")
@@ -103,11 +120,6 @@ class FlatProgram:
                 raise ArgumentError(
                     f"input {number} was compiled in as {self._fixed[position]!r}, and cannot be {leaf!r}"
                 )
-        if self._check_sizes is not None:
-            try:
-                self._check_sizes(*leaves)
-            except (AssertionError, AttributeError, IndexError) as error:
-                raise ArgumentError(f"the program was not exported for such inputs: {error}") from None
         inputs, weights = iter(given), self.weights
         return [weights[position] if target else next(inputs) for position, target in enumerate(self._targets)]
 
@@ -142,7 +154,7 @@ class FlatProgram:
         found: list[Imported] = []
 
         def keep(graph: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-            found.append(import_graph(graph))
+            found.append(import_graph(graph, self._mode.shape_env))
             return make_boxed_func(graph.forward)
 
         self.trace(keep, keep, [False] * len(self._targets))
@@ -165,6 +177,9 @@ class FlatProgram:
     def _as_compiled(self) -> ExitStack:
         """A trace that a later call starts must not see that call's autocast."""
         stack = ExitStack()
+        if self.program.range_constraints:  # choosing among the CPU's convolutions would guard on the sizes
+            stack.enter_context(torch.backends.mkldnn.flags(enabled=False, allow_tf32=None))
+            stack.enter_context(torch.backends.nnpack.flags(enabled=False))
         for device, (dtype, enabled) in self._autocast.items():
             if enabled or torch.is_autocast_enabled(device):
                 stack.enter_context(torch.autocast(device, dtype, enabled))
@@ -173,15 +188,14 @@ class FlatProgram:
     def _trace(
         self, forward: GraphCompiler, backward: GraphCompiler, needs_grad: Sequence[bool], eager_backward: bool
     ) -> Any:
-        mode = detect_fake_mode(self._examples)
         FakeTensorMode.cache_clear()  # export turns cuDNN off, and leaves convolutions' strides of that time in there
-        with torch.no_grad():
+        with torch.no_grad(), self._mode:
             examples = [
-                e.detach().requires_grad_(wanted) if isinstance(e, torch.Tensor) else e
+                _afresh(e).requires_grad_(wanted) if isinstance(e, torch.Tensor) else e
                 for e, wanted in zip(self._examples, needs_grad, strict=True)
             ]
         lazy = functorch_config.patch(force_non_lazy_backward_lowering=eager_backward)
-        with tracing(TracingContext(mode)), torch.set_grad_enabled(any(needs_grad)), lazy:
+        with tracing(TracingContext(self._mode)), torch.set_grad_enabled(any(needs_grad)), lazy:
             return through_autograd(self._graph(), examples, forward, backward)
 
     def _graph(self) -> fx.GraphModule:

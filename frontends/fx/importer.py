@@ -19,7 +19,7 @@ from ...dialects import cudnn
 from ...dialects.builder import GraphBuilder
 from ...dialects.errors import InvalidError, UnsupportedError, describe_location
 from ...dialects.op import Op
-from ...dialects.sizes import Expr
+from ...dialects.sizes import Expr, at_least
 from ...dialects.tensor import SizeType, Tensor, TensorType, tensor_of
 from . import rules_math, rules_networks, rules_shapes
 from .opaque import call_aten
@@ -61,8 +61,9 @@ def location_of(node: fx.Node) -> NameLoc:
     return NameLoc(StringAttr(node.name), line)
 
 
-def import_graph(source: fx.GraphModule) -> Imported:
-    return _Importer(source).run()
+def import_graph(source: fx.GraphModule, env: Any = None) -> Imported:
+    """`env` is a shape environment whose guards no caller will check, so that the graph must."""
+    return _Importer(source).run(env)
 
 
 class _Importer:
@@ -79,7 +80,7 @@ class _Importer:
         self.device = devices[0] if devices else torch.device("cpu")
         self.cpu_scalars = False
 
-    def run(self) -> Imported:
+    def run(self, env: Any) -> Imported:
         results: list[Any] = []
         for node in self.source.graph.nodes:
             self.builder.location = location_of(node)
@@ -90,7 +91,11 @@ class _Importer:
                     self.values[node] = self._node(node)
             except UnsupportedError as error:
                 raise UnsupportedError(f"{describe_location(self.builder.location)}: {error}") from None
-        graph = cudnn.GraphOp.make((), (), [self.block], symbol="main")
+        margins = dict.fromkeys(
+            self.symbols.margin(env.replace(guard.expr), env) for guard in (env.guards if env else ())
+        )
+        assumes = tuple(margin for margin in margins if not at_least(margin, 0))
+        graph = cudnn.GraphOp.make((), (), [self.block], symbol="main", assumes=assumes)
         graph.symbols = list(self.symbols.found.values())
         if unread := [symbol for symbol in graph.symbols if symbol.name not in graph.symbol_sources()]:
             raise UnsupportedError(f"no input has a size from which {unread[0]} can be read")

@@ -41,6 +41,22 @@ class Symbols:
     def sizes(self, values: Any) -> sizes.Sizes:
         return tuple(map(self.size, values))
 
+    def margin(self, condition: Any, env: Any) -> Size:
+        """A size that is 0 or more exactly where a sympy condition holds."""
+        if isinstance(condition, sympy.And | sympy.Or):
+            parts = [self.margin(part, env) for part in condition.args]
+            return reduce(sizes.minimum if isinstance(condition, sympy.And) else sizes.maximum, parts)
+        if isinstance(condition, sympy.Not):
+            return -1 - self.margin(condition.args[0], env)
+        if condition in (sympy.true, sympy.false):
+            return 0 if condition else -1
+        if not isinstance(condition, sympy.Rel):
+            raise UnsupportedError(f"the program assumes {condition}, which is no comparison of sizes")
+        excess = self._translate(condition.lhs, env) - self._translate(condition.rhs, env)
+        distance = sizes.maximum(excess, -excess)
+        margins = {">=": excess, ">": excess - 1, "<=": -excess, "<": -excess - 1, "==": -distance, "!=": distance - 1}
+        return margins[condition.rel_op]
+
     def real(self, value: torch.SymFloat, builder: GraphBuilder) -> SSAValue:
         """As an f64 scalar, which is how Python computes it."""
 
