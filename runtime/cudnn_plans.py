@@ -4,7 +4,7 @@ import ctypes
 import json
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from . import cudnn_library
@@ -17,6 +17,7 @@ _LOSSY = {_NOTES[name] for name in ("REDUCED_PRECISION_REDUCTION", "FFT", "WINOG
 _ROUNDS_F32 = {_NOTES["TENSOR_CORE"], _NOTES["DOWN_CONVERT_INPUTS"]}
 _LARGEST_OFFSET = 2**31 - 1
 _PLANS_KEPT = 512
+_PACKS_KEPT = 32
 
 
 def operation_graph(descriptors: Sequence[Mapping[str, Any]], handle: Handle | None = None) -> Descriptor:
@@ -67,9 +68,7 @@ class BackendPlan:
         self._plan = self._first_that_builds(graph, cudnn_library.handle(device))
         (self.workspace,) = self._plan.numbers("WORKSPACE_SIZE")
         numbers = {tensor["UNIQUE_ID"]: ctypes.c_float(tensor["VALUE"]) for tensor in tensors if "VALUE" in tensor}
-        in_memory = sum(not tensor.get("IS_VIRTUAL") for tensor in tensors) - len(numbers)
-        self._numbers, self._ids = numbers, [*range(in_memory), *numbers]
-        self._number_addresses = [ctypes.addressof(number) for number in numbers.values()]
+        self._packs = lru_cache(_PACKS_KEPT)(partial(_variant_pack, numbers))
 
     @staticmethod
     def _first_that_builds(graph: Mapping[str, Any], handle: Handle) -> Descriptor:
@@ -81,22 +80,20 @@ class BackendPlan:
                 refusal = error
         raise refusal
 
-    def execute(self, addresses: list[int], workspace: int, stream: int) -> None:
+    def execute(self, addresses: tuple[int, ...], workspace: int, stream: int) -> None:
         try:
-            pack = Descriptor(
-                "VARIANT_PACK",
-                UNIQUE_IDS=self._ids,
-                DATA_POINTERS=addresses + self._number_addresses,
-                WORKSPACE=workspace,
-            )
-            handle = cudnn_library.handle(self.device).on(stream)
+            pack, handle = self._packs(addresses, workspace), cudnn_library.handle(self.device).on(stream)
             with self._lock:
-                status = cudnn_library.library().cudnnBackendExecute(
-                    handle.pointer, self._plan.pointer, pack.finalize().pointer
-                )
+                status = cudnn_library.library().cudnnBackendExecute(handle.pointer, self._plan.pointer, pack.pointer)
             check(status, "cudnnBackendExecute")
         except DeclinedError as error:
             raise RunError(f"cuDNN failed to run a plan that it had built: {error}") from None
+
+
+def _variant_pack(numbers: Mapping[int, ctypes.c_float], addresses: tuple[int, ...], workspace: int) -> Descriptor:
+    """Numbers are passed by their addresses on the host."""
+    ids, pointers = [*range(len(addresses)), *numbers], [*addresses, *map(ctypes.addressof, numbers.values())]
+    return Descriptor("VARIANT_PACK", UNIQUE_IDS=ids, DATA_POINTERS=pointers, WORKSPACE=workspace).finalize()
 
 
 @lru_cache(_PLANS_KEPT)

@@ -40,7 +40,7 @@ def on_gpu(gpu: Gpu, kernels: Mapping[str, KernelBinary], callee: Json, launch: 
         plan = plan_for(callee, gpu.index)
 
         def execute(call: Call) -> None:
-            plan.execute([call.addresses[base] + offset for base, offset in places], call.workspace, call.stream)
+            plan.execute(tuple(call.addresses[base] + offset for base, offset in places), call.workspace, call.stream)
 
         return Launcher(execute, "backend", plan.workspace)
     if callee["key"] not in kernels:

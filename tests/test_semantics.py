@@ -319,3 +319,10 @@ def test_a_product_past_32_bit_extents_is_refused():
 def test_a_convolution_keeps_channels_last(compile_with, device):
     x, w = on(device, (channels_last(rand(2, 8, 5, 5)), channels_last(weight(8, 8, 3, 3))))
     check(compile_with(lambda x, w: F.conv2d(x, w), x, w), F.conv2d, x, w)
+
+
+def test_f32_convolutions_run_under_torchs_default_of_tf32(options, device):
+    x, w = on(device, (rand(2, 32, 12, 12, dtype=F32), weight(16, 32, 3, 3, dtype=F32)))
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=True):
+        compiled = torch.compile(lambda x, w: F.conv2d(x, w).relu(), backend="cudnnc", options=options)
+        torch.testing.assert_close(compiled(x, w), F.conv2d(x, w).relu(), atol=5e-3, rtol=5e-3)

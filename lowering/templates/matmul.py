@@ -65,7 +65,11 @@ class MatmulTemplate(Template):
 
     def host(self, addresses: Sequence[Int64], sizes: Sequence[Int64], sm_count: Int32) -> Launch:
         batch, m, n = sizes[:3]
-        return Launch(batch * ceil_div(m, self.op.tile) * ceil_div(n, self.op.tile), THREADS)
+        return Launch(
+            batch * ceil_div(m, self.op.tile) * ceil_div(n, self.op.tile),
+            THREADS,
+            blocks_per_sm=2 if self.op.dtype.bytes == 4 else 0,
+        )
 
     def device(self, addresses: Sequence[Int64], sizes: Sequence[Int64], *extra: Any) -> None:
         self.await_previous_kernel()
@@ -93,6 +97,9 @@ class MatmulTemplate(Template):
         zero, is_float = splat(left.zero, PATCH), self.op.dtype.kind == "float"
         zeros = [zero] * (left.blocks * PATCH * right.blocks)
 
+        # Where there are few tiles, eager splits a long K and so rounds less. Summing each step apart keeps up with it.
+        sums_apart = self.op.tile == BLOCK
+
         def add(a: Value, b: Value) -> Value:
             return emit("arith.addf" if is_float else "arith.addi", zero.type, a, b)
 
@@ -105,13 +112,13 @@ class MatmulTemplate(Template):
             right.share(fetched[len(left.places) :])
             following = [*left.fetch(k_start + DEPTH), *right.fetch(k_start + DEPTH)]
             cute.arch.sync_threads()  # after the loads, which the assembler would otherwise move to the step's end
-            partial = zeros  # summing each tile apart keeps the rounding error of a long K down
+            partial = zeros if sums_apart else sums
             for depth in range(DEPTH):
                 rows = [splat(x, PATCH) for patch in left.patches(row, depth) for x in unpack(patch)]
                 pairs = itertools.product(rows, right.patches(column, depth))
                 partial = [multiply_add(*pair, c) for pair, c in zip(pairs, partial, strict=True)]
             cute.arch.sync_threads()
-            return [*map(add, sums, partial), *following]
+            return [*(map(add, sums, partial) if sums_apart else partial), *following]
 
         first = [*left.fetch(Int64(0)), *right.fetch(Int64(0))]
         return tracing.loop(0, left.k, DEPTH, [*zeros, *first], step)[: len(zeros)]

@@ -206,6 +206,7 @@ class Template:
                 cluster=[config.cluster, 1, 1] if config.cluster > 1 else None,
                 smem=config.shared_bytes,
                 min_blocks_per_mp=config.blocks_per_sm,
+                preferred_smem_carveout=50 if config.blocks_per_sm > 1 else None,  # else CuTeDSL asks a GPU
                 use_pdl=self.chained,
                 stream=stream,
             )

@@ -123,7 +123,7 @@ case("column_with_unit_strides", lambda a, b: a @ b, lambda: (rand(33, 16), rand
 case("no_depth", F.linear, linear(5, 8, 0))
 case("no_rows", F.linear, linear(0, 8, 16))
 case("factor_as_residual", lambda x, w: x.T @ w + x.T, lambda: (rand(64, 64), rand(64, 64)), "gemm")
-case("large_f32", F.linear, linear(1500, 1700, 70, F32), "matmul")
+case("large_f32", F.linear, linear(1500, 1700, 1030, F32), "matmul")
 case(
     "unaligned_rows",
     lambda a, b, c: (y := torch.baddbmm(c, a, b), y.float() * 2),
