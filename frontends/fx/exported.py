@@ -178,7 +178,7 @@ class FlatProgram:
         """A trace that a later call starts must not see that call's autocast."""
         stack = ExitStack()
         if self.program.range_constraints:  # choosing among the CPU's convolutions would guard on the sizes
-            stack.enter_context(torch.backends.mkldnn.flags(enabled=False, allow_tf32=None))
+            stack.enter_context(torch.backends.mkldnn.flags(enabled=False, allow_tf32=None))  # pyright: ignore[reportArgumentType]
             stack.enter_context(torch.backends.nnpack.flags(enabled=False))
         for device, (dtype, enabled) in self._autocast.items():
             if enabled or torch.is_autocast_enabled(device):

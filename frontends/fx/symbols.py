@@ -55,7 +55,7 @@ class Symbols:
         excess = self._translate(condition.lhs, env) - self._translate(condition.rhs, env)
         distance = sizes.maximum(excess, -excess)
         margins = {">=": excess, ">": excess - 1, "<=": -excess, "<": -excess - 1, "==": -distance, "!=": distance - 1}
-        return margins[condition.rel_op]
+        return margins[condition.rel_op]  # pyright: ignore[reportAttributeAccessIssue]
 
     def real(self, value: torch.SymFloat, builder: GraphBuilder) -> SSAValue:
         """As an f64 scalar, which is how Python computes it."""
