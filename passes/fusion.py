@@ -53,12 +53,8 @@ class Fusion:
                     self._open(op)
                 elif self._is_unwieldy(op):
                     self._store(op.result)
-        leaving = [views_above(value)[0] for op in block.ops for value in _leaving_operands(op)]
-        order = {op: position for position, op in enumerate(block.ops)}
         # Later values go first, so that the earlier ones which they are made from can share their kernels.
-        for value in sorted(
-            leaving, key=lambda value: -order[value.owner] if isinstance(value.owner, Operation) else 0
-        ):
+        for value in (result for op in reversed(block.ops) for result in op.results if result in self._leaving):
             self._store(value)
 
     def _is_unwieldy(self, op: Operation) -> bool:

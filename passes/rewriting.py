@@ -7,16 +7,12 @@ from xdsl.rewriter import Rewriter
 from xdsl.traits import Pure
 
 from ..dialects import cudnn
-from ..dialects.tensor import Declared, TensorType, tensor_of
+from ..dialects.tensor import Declared, TensorType
 
 
 def retype(value: SSAValue, tensor: Declared) -> SSAValue:
     """The value that takes this one's place."""
     return Rewriter.replace_value_with_new_type(value, TensorType(tensor))
-
-
-def without_layout(value: SSAValue) -> TensorType:
-    return TensorType(tensor_of(value).with_strides(None))
 
 
 def erase(op: Operation) -> None:
