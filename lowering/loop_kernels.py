@@ -123,7 +123,7 @@ def _row_schedule(rows: Size, columns: Size, lanes: int, across: bool) -> Schedu
     vectors, most = -(-bounds(columns)[1] // lanes), min(_RESIDENT_ELEMENTS // lanes, _MOST_UNROLL)
     if vectors > _MOST_ROW_THREADS * most:
         row_threads = WARP if hint(columns) <= 1024 else _MOST_ROW_THREADS
-        return Schedule(lanes, row_threads, max(row_threads, _BLOCK_THREADS), unroll=most)
+        return Schedule(lanes, row_threads, max(row_threads, _BLOCK_THREADS), unroll=min(most, _MOST_UNROLL // 2))
     if vectors <= WARP * most:  # a warp or less, which needs no barrier
         row_threads = min(_power_of_two_above(-(-vectors * lanes // _MOST_LANES)), WARP)
         return Schedule(lanes, row_threads, 128, unroll=-(-vectors // row_threads), resident=True)

@@ -62,23 +62,27 @@ class _RowThread:
         self.held = self._chunks(Int64(0) if template.reduces else block * template.span)
         self.holds_all = op.resident or not template.reduces
 
-    def _chunks(self, start: Int64) -> list[_Chunk]:
-        op = self.op
-        firsts = [start + Int64((self.part + step * op.row_threads) * op.lanes) for step in range(op.unroll)]
-        last = self.columns - op.lanes
-        return [
-            _Chunk(Point((self.row, Lanes(raw(lesser(first, last)), op.lanes))), first < self.columns)
-            for first in firsts
-        ]
+    def _chunks(self, start: Int64, whole: bool = False) -> list[_Chunk]:
+        """`whole` says that the row does not end among them, which spares every vector its bounds check."""
+        op, chunks = self.op, list[_Chunk]()
+        own = start + Int64(self.part * op.lanes)
+        for first in (own + step * op.row_threads * op.lanes for step in range(op.unroll)):
+            lanes = Lanes(raw(first if whole else lesser(first, self.columns - op.lanes)), op.lanes)
+            chunks.append(_Chunk(Point((self.row, lanes)), cutlass.Boolean(True) if whole else first < self.columns))
+        return chunks
 
     def _sweep(self, state: list[Value], visit: Callable[..., list[Value]]) -> list[Value]:
         """`state = visit(chunks, *state)` over this thread's part of the row."""
         if self.holds_all:
             return visit(self.held, *state)
-        with self.body.scope():
-            return tracing.loop(
-                0, self.columns, self.template.span, state, lambda at, *state: visit(self._chunks(at), *state)
-            )
+        span = self.template.span
+
+        def spans(start: Value, stop: Int64, state: list[Value], whole: bool) -> list[Value]:
+            with self.body.scope():
+                return tracing.loop(start, stop, span, state, lambda at, *held: visit(self._chunks(at, whole), *held))
+
+        last = tracing.quotient(self.columns, span) * span
+        return spans(last, self.columns, spans(0, last, state, whole=True), whole=False)
 
     def reduce(self, op: scalar.ReduceOp) -> None:
         kind = tracing.scalar_type(str(op.result.type))
