@@ -1,5 +1,6 @@
 """Calls a plan on torch tensors, with memory from torch's allocator and on the current stream."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -16,6 +17,8 @@ from .replay import Replayer
 
 BINDINGS_KEPT = 256
 _CPU = torch.device("cpu")
+_loading = threading.RLock()
+"""Threads that make their first calls together load each kernel, and plan each cuDNN graph, once."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,7 +131,7 @@ class Executable:
         if gpu.arch != plan["target"]:
             fix = f"compile with target={gpu.arch!r}"
             raise ArtifactError(f"the plan was compiled for {plan['target']}, and {gpu.name} is {gpu.arch}; {fix}")
-        with torch.cuda.device(device):
+        with _loading, torch.cuda.device(device):
             driver.bind_context(gpu.index)
             if (
                 any(c["kind"] == "backend" for c in plan["callees"].values())
