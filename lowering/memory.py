@@ -14,7 +14,8 @@ from ..dialects.legality import Level
 from ..dialects.op import Op
 from ..dialects.sizes import Size, hint, maximum, round_up
 from ..dialects.tensor import tensor_of
-from ..passes.rewriting import erase, returned, views_above
+from ..passes.layouts import memory_of
+from ..passes.rewriting import erase, returned
 
 ARENA_ALIGNMENT = 256
 
@@ -47,17 +48,9 @@ def _add(block: Block, op: Op, origin: Operation) -> Op:
     return op
 
 
-def _owner(value: SSAValue) -> SSAValue:
-    """The value whose memory this one lives in."""
-    value, _ = views_above(value)
-    while isinstance(call := value.owner, CallOp) and call.in_place and value is call.result:
-        value, _ = views_above(call.operands[0])
-    return value
-
-
 def _plan_block(source: Block, block: Block, places: dict[SSAValue, SSAValue], space: str) -> Size:
     """`places` starts with the arguments and the outputs. Returns how many bytes of `space` the rest takes."""
-    outputs = {_owner(op.operands[0]): places[op.result] for op in source.ops if isinstance(op, cudnn.OutputOp)}
+    outputs = {memory_of(op.operands[0]): places[op.result] for op in source.ops if isinstance(op, cudnn.OutputOp)}
     offsets, total = _share_memory(source, outputs)
     for op in source.ops:
         if isinstance(op, cudnn.ViewOp | cudnn.AliasOp):
@@ -106,12 +99,12 @@ class _Slot:
 def _share_memory(block: Block, outputs: Iterable[SSAValue]) -> tuple[dict[SSAValue, Size], Size]:
     """Slots rather than intervals, since sizes are symbolic: a slot is as large as its largest tenant."""
     steps = [op for op in block.ops if isinstance(op, CallOp | ChoiceOp)]
-    last_use = {_owner(value): op for op in steps for value in (*op.operands, *op.results)}
+    last_use = {memory_of(value): op for op in steps for value in (*op.operands, *op.results)}
     outside, slots = set(outputs), list[_Slot]()
     free: list[_Slot] = []
     held: dict[SSAValue, _Slot] = {}
     for op in steps:
-        for result in (result for result in op.results if _owner(result) is result and result not in outside):
+        for result in (result for result in op.results if memory_of(result) is result and result not in outside):
             size = round_up(tensor_of(result).span_bytes, ARENA_ALIGNMENT)
             typical = hint(size)
             slot = min(free, key=lambda slot: (slot.typical < typical, abs(slot.typical - typical)), default=None)
@@ -122,7 +115,7 @@ def _share_memory(block: Block, outputs: Iterable[SSAValue]) -> tuple[dict[SSAVa
             slot.sizes[size], slot.typical = None, max(slot.typical, typical)
             slot.tenants.append(result)
             held[result] = slot
-        for owner in dict.fromkeys(map(_owner, (*op.operands, *op.results))):
+        for owner in dict.fromkeys(map(memory_of, (*op.operands, *op.results))):
             if last_use[owner] is op and owner in held:
                 free.append(held.pop(owner))
     offsets: dict[SSAValue, Size] = {}

@@ -11,7 +11,7 @@ from xdsl.passes import ModulePass
 
 from ..dialects import cudnn, legality
 from ..dialects.builder import GraphBuilder
-from ..dialects.dispatch import DispatchOp
+from ..dialects.dispatch import CallOp, DispatchOp
 from ..dialects.legality import Level
 from ..dialects.sizes import Sizes, divisor
 from ..dialects.target import target_of
@@ -56,7 +56,7 @@ def memory_of(value: SSAValue) -> SSAValue:
     while True:
         value, _ = views_above(value)
         op = value.owner
-        if not (isinstance(op, DispatchOp) and op.in_place and value is op.result):
+        if not (isinstance(op, DispatchOp | CallOp) and op.in_place and value is op.result):
             return value
         value = op.operands[0]
 
