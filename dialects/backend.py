@@ -8,19 +8,39 @@ from typing import ClassVar
 from xdsl.ir import Dialect, ParametrizedAttribute, TypeAttribute
 from xdsl.irdl import irdl_attr_definition
 
-from .dispatch import CalleeOp
-from .dtypes import BF16, BOOL, F16, F32, F64, I32
-from .op import FLAG, NATURAL, NUMBER, POSITIVE, SIZE, TEXT, Op, Param, one_of
+from .dispatch import KNOBS, CalleeOp
+from .dtypes import BF16, BOOL, F8E4M3, F8E5M2, F16, F32, F64, I8, I32, I64, U8
+from .op import FLAG, NATURAL, NUMBER, POSITIVE, SIZE, Kind, Op, Param, one_of
+from .sizes import Expr, Size
 
-DATA_TYPES = {F32: "FLOAT", F64: "DOUBLE", F16: "HALF", BF16: "BFLOAT16", I32: "INT32", BOOL: "BOOLEAN"}
+DATA_TYPES = {
+    F32: "FLOAT", F64: "DOUBLE", F16: "HALF", BF16: "BFLOAT16", F8E4M3: "FP8_E4M3", F8E5M2: "FP8_E5M2",
+    I8: "INT8", U8: "UINT8", I32: "INT32", I64: "INT64", BOOL: "BOOLEAN",
+}  # fmt: skip
 _DATA_TYPE = one_of(DATA_TYPES.values())
 
-POINTWISE_MODES = {
-    "add": "ADD", "sub": "SUB", "mul": "MUL", "div": "DIV", "neg": "NEG", "abs": "ABS", "exp": "EXP",
-    "relu": "RELU_FWD", "tanh": "TANH_FWD", "sigmoid": "SIGMOID_FWD", "silu": "SWISH_FWD", "gelu": "GELU_FWD",
-    "gelu_tanh": "GELU_APPROX_TANH_FWD",
+ACTIVATIONS = {
+    "relu": "RELU", "tanh": "TANH", "sigmoid": "SIGMOID", "silu": "SWISH", "gelu": "GELU",
+    "gelu_tanh": "GELU_APPROX_TANH", "elu": "ELU", "softplus": "SOFTPLUS",
 }  # fmt: skip
-"""The graph's modes that cuDNN may fuse, and its names for them."""
+POINTWISE_MODES = {
+    **{mode: mode.upper() for mode in ("add", "sub", "mul", "div", "pow", "neg", "abs", "exp", "log", "sqrt", "rsqrt")},
+    **{mode: mode.upper() for mode in ("sin", "cos", "tan", "erf", "floor", "ceil")},
+    **{mode: f"CMP_{mode.upper()}" for mode in ("eq", "lt", "le", "gt", "ge")},
+    **{mode: f"{name}_FWD" for mode, name in ACTIVATIONS.items()},
+    **{
+        "ne": "CMP_NEQ",
+        "maximum": "MAX",
+        "minimum": "MIN",
+        "fmod": "MOD",
+        "cast": "IDENTITY",
+        "where": "BINARY_SELECT",
+    },
+    **{"bitwise_and": "LOGICAL_AND", "bitwise_or": "LOGICAL_OR", "bitwise_not": "LOGICAL_NOT"},
+}
+"""cuDNN's names for the graph's modes. It has the bitwise ones on bool alone."""
+REDUCTIONS = {"sum": "ADD", "prod": "MUL", "min": "MIN", "max": "MAX", "mean": "AVG", "amax": "AMAX"}
+NORMS = {kind: f"{kind.upper()}_NORM" for kind in ("layer", "rms", "instance", "batch", "ada_layer")}
 
 
 @irdl_attr_definition
@@ -42,22 +62,34 @@ class DescriptorOp(Op):
 
 
 class TensorOp(DescriptorOp):
-    """Unique ids below the graph's `buffers` are the call's buffers. A tensor with a `value` is passed by value."""
+    """Unique ids below the graph's `buffers` are the call's buffers.
+
+    The runtime supplies the others that are not virtual: a `value` from the host, a `table` of floats on the device, or
+    so many bytes of `workspace`.
+    """
 
     name = "backend.tensor"
+    optional_ports = ("ragged_offset_desc",)
     unique_id = Param(NATURAL)
     data_type = Param(_DATA_TYPE)
     dimensions = Param(SIZE.tuple())
     strides = Param(SIZE.tuple())
     byte_alignment = Param(POSITIVE)
     is_virtual = Param(FLAG, False)
-    value = Param(NUMBER.optional(), None)
+    is_by_value = Param(FLAG, False)
+    value = Param(Kind[float | Size]("a number", lambda v: isinstance(v, int | float | Expr)).optional(), None)
+    table = Param(NUMBER.tuple(), ())
+    workspace = Param(SIZE, 0)
+
+    @property
+    def is_buffer(self) -> bool:
+        return not (self.is_virtual or self.table) and self.value is None and self.workspace == 0
 
     def check(self) -> None:
         super().check()
         self.require(1 <= len(self.dimensions) == len(self.strides) <= 8, "has 1 to 8 dimensions, each with a stride")
         self.require(self.value is None or not self.is_virtual, "a virtual tensor has no value")
-        self.require(self.value is None or self.data_type == "FLOAT", "values are FLOAT")
+        self.require(self.value is None or self.data_type in ("FLOAT", "INT32"), "values are FLOAT or INT32")
 
 
 class MatmulOp(DescriptorOp):
@@ -67,15 +99,21 @@ class MatmulOp(DescriptorOp):
 
 class PointwiseOp(DescriptorOp):
     name = "backend.pointwise"
-    mode = Param(one_of([*POINTWISE_MODES.values(), "LOG", "GEN_INDEX", "CMP_GE", "BINARY_SELECT"]))
+    mode = Param(one_of([*POINTWISE_MODES.values(), *(f"{name}_BWD" for name in ACTIVATIONS.values()), "GEN_INDEX"]))
     math_prec = Param(_DATA_TYPE)
     nan_propagation = Param(one_of(["PROPAGATE_NAN"]).optional(), None)
     axis = Param(NATURAL.optional(), None)
+    relu_lower_clip = Param(NUMBER.optional(), None)
+    relu_upper_clip = Param(NUMBER.optional(), None)
+    relu_lower_clip_slope = Param(NUMBER.optional(), None)
+    elu_alpha = Param(NUMBER.optional(), None)
+    softplus_beta = Param(NUMBER.optional(), None)
+    swish_beta = Param(NUMBER.optional(), None)
 
 
 class ReductionOp(DescriptorOp):
     name = "backend.reduction"
-    operator = Param(one_of(["ADD", "MAX"]))
+    operator = Param(one_of(REDUCTIONS.values()))
     comp_type = Param(_DATA_TYPE)
 
 
@@ -103,6 +141,12 @@ class ResampleOp(DescriptorOp):
     strides = Param(POSITIVE.tuple())
 
 
+class RngOp(DescriptorOp):
+    name = "backend.rng"
+    distribution = Param(one_of(["BERNOULLI"]))
+    bernoulli_dist_probability = Param(NUMBER)
+
+
 class OperationOp(DescriptorOp):
     """A node of the operation graph. Tensors are its edges."""
 
@@ -110,13 +154,14 @@ class OperationOp(DescriptorOp):
 class MatmulOperationOp(OperationOp):
     name = "backend.operation_matmul"
     ports = ("desc", "adesc", "bdesc", "cdesc")
+    optional_ports = ("gemm_m_override_desc", "gemm_n_override_desc", "gemm_k_override_desc")
     refers_to: ClassVar = {"desc": MatmulOp}
 
 
 class PointwiseOperationOp(OperationOp):
     name = "backend.operation_pointwise"
-    ports = ("pw_descriptor", "xdesc", "ydesc")
-    optional_ports = ("bdesc", "tdesc")
+    ports = ("pw_descriptor", "xdesc")
+    optional_ports = ("bdesc", "tdesc", "ydesc", "dydesc", "dxdesc")
     refers_to: ClassVar = {"pw_descriptor": PointwiseOp}
 
 
@@ -132,6 +177,73 @@ class ConvolutionOperationOp(OperationOp):
     refers_to: ClassVar = {"conv_desc": ConvolutionOp}
     alpha = Param(NUMBER)
     beta = Param(NUMBER)
+
+
+class ConvolutionDataOperationOp(ConvolutionOperationOp):
+    name = "backend.operation_convolution_backward_data"
+    ports = ("conv_desc", "dy", "w", "dx")
+
+
+class ConvolutionFilterOperationOp(ConvolutionOperationOp):
+    name = "backend.operation_convolution_backward_filter"
+    ports = ("conv_desc", "x", "dy", "dw")
+
+
+class NormOperationOp(OperationOp):
+    name = "backend.operation_norm_forward"
+    ports = ("xdesc", "epsilon_desc", "ydesc")
+    optional_ports = (
+        *("scale_desc", "bias_desc", "exp_avg_factor_desc", "input_running_mean_desc", "input_running_var_desc"),
+        *("mean_desc", "inv_variance_desc", "output_running_mean_desc", "output_running_var_desc"),
+    )
+    mode = Param(one_of(NORMS.values()))
+    phase = Param(one_of(["INFERENCE", "TRAINING"]))
+
+
+class NormBackwardOperationOp(OperationOp):
+    name = "backend.operation_norm_backward"
+    ports = ("dydesc", "xdesc", "inv_variance_desc", "dxdesc")
+    optional_ports = ("mean_desc", "scale_desc", "dscale_desc", "dbias_desc")
+    mode = Param(one_of(NORMS.values()))
+
+
+class GroupedMatmulOperationOp(OperationOp):
+    name = "backend.operation_moe_grouped_matmul"
+    ports = ("token_desc", "weight_desc", "first_token_offset_desc", "output_desc")
+    optional_ports = ("token_index_desc", "token_ks_desc")
+    mode = Param(one_of(["NONE", "GATHER", "SCATTER"]))
+    math_prec = Param(_DATA_TYPE)
+    top_k = Param(POSITIVE.optional(), None)
+
+
+class SdpaOperationOp(OperationOp):
+    name = "backend.operation_sdpa_fwd"
+    ports = ("qdesc", "kdesc", "vdesc", "odesc")
+    optional_ports = (
+        "statsdesc",
+        "scaledesc",
+        "block_mask_desc",
+        "page_table_kdesc",
+        "page_table_vdesc",
+        "seq_len_qdesc",
+        "seq_len_kvdesc",
+    )
+
+
+class PagedLoadOperationOp(OperationOp):
+    name = "backend.operation_paged_cache_load"
+    ports = ("container_desc", "sequence_desc", "page_table_desc", "ydesc")
+
+
+class ReshapeOperationOp(OperationOp):
+    name = "backend.operation_reshape"
+    ports = ("xdesc", "ydesc")
+
+
+class RngOperationOp(OperationOp):
+    name = "backend.operation_rng"
+    ports = ("desc", "seed", "offset_desc", "ydesc")
+    refers_to: ClassVar = {"desc": RngOp}
 
 
 class ResampleOperationOp(OperationOp):
@@ -150,8 +262,13 @@ class GraphOp(CalleeOp):
     buffers = Param(POSITIVE)
     exact_f32 = Param(FLAG, False)
     """Rules out engines that round f32 operands to TF32."""
-    errata = Param(TEXT.tuple().tuple(), ())
-    """[first version, first version after, source] of each range of cuDNN that gets this graph wrong."""
+    errata = Param(Kind[str | int]("a string or an id", lambda v: isinstance(v, str | int)).tuple().tuple(), ())
+    """[first version, first version after, source] of each range of cuDNN that gets this graph wrong.
+
+    Any further entry is the id of an engine, and then only those engines are wrong.
+    """
+    knobs = Param(KNOBS, ())
+    """An `ENGINE` and its knobs, by cuDNN's names, in place of those that the heuristics would choose."""
 
     @property
     def buffer_count(self) -> int:
@@ -160,20 +277,22 @@ class GraphOp(CalleeOp):
     def check(self) -> None:
         tensors = [op for op in self.block.ops if isinstance(op, TensorOp)]
         self.require(len({tensor.unique_id for tensor in tensors}) == len(tensors), "unique ids must be unique")
-        real = sorted(tensor.unique_id for tensor in tensors if not tensor.is_virtual and tensor.value is None)
+        real = sorted(tensor.unique_id for tensor in tensors if tensor.is_buffer)
         self.require(
             len(real) == self.buffers and real == list(range(len(real))),
             f"the tensors in memory must be numbered 0 to {self.buffers - 1}",
         )
-        self.require(all(len(erratum) == 3 for erratum in self.errata), "an erratum is two versions and a source")
+        self.require(all(len(erratum) >= 3 for erratum in self.errata), "an erratum is two versions and a source")
         self.require(any(isinstance(op, OperationOp) for op in self.block.ops), "has no operation")
 
 
 BACKEND = Dialect(
     "backend",
     [
-        *(GraphOp, TensorOp, MatmulOp, PointwiseOp, ReductionOp, ConvolutionOp, ResampleOp),
+        *(GraphOp, TensorOp, MatmulOp, PointwiseOp, ReductionOp, ConvolutionOp, ResampleOp, RngOp),
         *(MatmulOperationOp, PointwiseOperationOp, ReductionOperationOp, ConvolutionOperationOp, ResampleOperationOp),
+        *(ConvolutionDataOperationOp, ConvolutionFilterOperationOp, NormOperationOp, NormBackwardOperationOp),
+        *(GroupedMatmulOperationOp, SdpaOperationOp, PagedLoadOperationOp, ReshapeOperationOp, RngOperationOp),
     ],
     [DescriptorType],
 )

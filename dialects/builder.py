@@ -1,6 +1,7 @@
 """Builds graph ops with their types inferred, and shorthands for the ones that are built most."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any, TypeVar
 
 from xdsl.dialects.builtin import LocationAttr, UnknownLoc
@@ -12,6 +13,7 @@ from .sizes import Expr, Size
 from .tensor import Declared, Tensor, TensorType, tensor_of
 
 OpT = TypeVar("OpT", bound=Operation)
+TensorOpT = TypeVar("TensorOpT", bound=cudnn.TensorOp)
 Number = float | Size
 Operand = SSAValue | Number
 
@@ -36,17 +38,39 @@ class GraphBuilder:
         self, kind: type[cudnn.TensorOp], *operands: SSAValue, into: DType | None = None, **arguments: Any
     ) -> SSAValue:
         """`into` declares the result's dtype."""
-        draft = kind.make(operands, [TensorType(Declared(None, None))], **arguments)
+        return self.make(kind, operands, (), [into], **arguments).result
+
+    def make(
+        self,
+        kind: type[TensorOpT],
+        operands: Sequence[SSAValue],
+        blocks: Sequence[Block] = (),
+        into: Sequence[DType | None] = (),
+        **arguments: Any,
+    ) -> TensorOpT:
+        """`into` declares the dtypes of the first results."""
+        draft = kind.make(operands, [TensorType(Declared(None, None))], blocks, **arguments)
         draft.location = self.location
         try:
             draft.check_form()
-            inferred = draft.inferred()
-            result = TensorType(Tensor(inferred.shape, into or inferred.dtype))
+            types = [
+                TensorType(Tensor(own.shape, dtype or own.dtype)) for own, dtype in zip_longest(draft.inferred(), into)
+            ]
+            regions = [draft.detach_region(region) for region in list(draft.regions)]
             return self.insert(
-                kind.create(operands=draft.operands, result_types=[result], properties=draft.properties)
-            ).result
+                kind.create(operands=draft.operands, result_types=types, properties=draft.properties, regions=regions)
+            )
         finally:
             draft.drop_all_references()
+
+    def changed(self, op: TensorOpT, into: Sequence[DType | None] = (), **changes: Any) -> TensorOpT:
+        """A copy of an op with other named operands or parameters. `into` replaces its results' dtypes."""
+        arguments = op.named_operands | op.params | changes
+        operands = [*(arguments.pop(port) for port in op.ports), *op.unnamed_operands]
+        blocks = [region.clone().detach_block(0) for region in op.regions]
+        return self.make(
+            type(op), operands, blocks, into or [tensor_of(value).dtype for value in op.results], **arguments
+        )
 
     def reshape(self, value: SSAValue, shape: Sequence[Size]) -> SSAValue:
         return value if tensor_of(value).shape == tuple(shape) else self.op(cudnn.ReshapeOp, value, shape=tuple(shape))
@@ -105,3 +129,18 @@ class GraphBuilder:
             for operand in operands
         ]
         return self.op(cudnn.PointwiseOp, *values, mode=mode, compute=compute, into=into)
+
+    def reduce(self, mode: str, value: SSAValue, axes: Sequence[int], into: DType | None = None) -> SSAValue:
+        return self.op(cudnn.ReduceOp, value, axes=tuple(axes), mode=mode, into=into)
+
+    def take(self, value: SSAValue, indices: Mapping[int, SSAValue]) -> SSAValue:
+        """A gather with these indices on some axes, and each element's own position on all others."""
+        shape = tensor_of(value).shape
+        every = (indices.get(axis) or self.iota(size, axis, len(shape)) for axis, size in enumerate(shape))
+        return self.op(cudnn.GatherOp, value, *every)
+
+    def flip(self, value: SSAValue, axes: Iterable[int]) -> SSAValue:
+        shape = tensor_of(value).shape
+        return self.take(
+            value, {a: self.pointwise("sub", shape[a] - 1, self.iota(shape[a], a, len(shape))) for a in axes}
+        )

@@ -71,6 +71,8 @@ class DispatchOp(IsolatedOp):
     label = Param(TEXT)
     knobs = Param(KNOBS, ())
     refusals = Param(TEXT.tuple(), ())
+    whole = Param(FLAG, False)
+    """Whether this is an entire graph for cuDNN, with the dtypes and strides that it declared inside."""
 
     @property
     def tensor_ops(self) -> Iterator[TensorOp]:

@@ -47,9 +47,9 @@ class KernelOp(CalleeOp):
         for op in block.ops:
             if isinstance(op, scalar.SizeOp):
                 op.require(op.slot < self.sizes, f"the kernel has {self.sizes} sizes")
-            elif isinstance(op, scalar.MemoryOp):
+            elif isinstance(op, scalar.MemoryOp | scalar.ImmediateOp):
                 op.require(op.buffer < len(self.buffers), f"the kernel has {len(self.buffers)} buffers")
-                moved = op.result if isinstance(op, scalar.LoadOp) else op.operands[1]
+                moved = op.operands[1] if isinstance(op, scalar.StoreOp) else op.result
                 dtype = self.buffers[op.buffer]
                 op.require(moved.type == scalar.stored_type(dtype), f"buffer {op.buffer} holds {dtype}")
             elif isinstance(op, scalar.ReduceOp) and not isinstance(self, LoopOp):

@@ -115,6 +115,8 @@ def _allowed_inside(owner: Operation, op: Operation) -> bool:
         return isinstance(op, backend.DescriptorOp)
     if isinstance(owner, dispatch.DispatchOp):
         return isinstance(op, cudnn.TensorOp | cudnn.AtenOp | cudnn.ReturnOp)
+    if isinstance(owner, cudnn.AttentionOp):
+        return isinstance(op, cudnn.attention.MODIFIER_OPS)
     if isinstance(owner, plan.AlternativeOp):
         return isinstance(op, plan.TemporaryOp | plan.ViewOp | plan.LaunchOp)
     return True

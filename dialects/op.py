@@ -89,10 +89,12 @@ class Op(Operation):
     optional_ports: ClassVar[tuple[str, ...]] = ()
     """Operands that may follow, by name."""
     variadic: ClassVar[bool] = False
-    """Whether any number of unnamed operands may follow instead."""
+    """Whether any number of unnamed operands may come between the two."""
     result_count: ClassVar[int | None] = 1
     region_names: ClassVar[tuple[str, ...]] = ()
     repeats_region: ClassVar[bool] = False
+    omits_regions: ClassVar[bool] = False
+    """Whether the last regions, or all, may be left out."""
     has_symbol: ClassVar[bool] = False
 
     symbol = Param(TEXT, "")
@@ -136,8 +138,20 @@ class Op(Operation):
             self.properties[name] = ValueAttr(Exact(value))
 
     def port(self, name: str) -> SSAValue | None:
-        names = (*self.ports, *self.given_ports)
-        return self.operands[names.index(name)] if name in names else None
+        return self.named_operands.get(name)
+
+    @property
+    def named_operands(self) -> dict[str, SSAValue]:
+        optional = self.operands[len(self.operands) - len(self.given_ports) :]
+        return dict(zip(self.ports, self.operands, strict=False)) | dict(zip(self.given_ports, optional, strict=True))
+
+    @property
+    def unnamed_operands(self) -> Sequence[SSAValue]:
+        return self.operands[len(self.ports) : len(self.operands) - len(self.given_ports)]
+
+    def port_at(self, position: int) -> str:
+        """Empty for an unnamed operand."""
+        return [*self.ports, *[""] * len(self.unnamed_operands), *self.given_ports][position]
 
     @property
     def result(self) -> SSAValue:
@@ -174,6 +188,7 @@ class Op(Operation):
         self.require(self.result_count in (None, len(self.results)), f"has {self.result_count} result type(s)")
         self.require(self.has_symbol == bool(self.symbol), "needs an @name" if self.has_symbol else "takes no @name")
         counted = bool(self.regions) if self.repeats_region else len(self.regions) == len(self.region_names)
+        counted = counted or (self.omits_regions and len(self.regions) < len(self.region_names))
         if not counted or any(len(region.blocks) != 1 for region in self.regions):
             raise InvalidError(f"has the regions ({', '.join(self.region_names)}), of one block each", self)
 
@@ -223,7 +238,10 @@ class Op(Operation):
             types = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
         regions: list[Region] = []
         for name in cls.region_names:
-            parser.parse_keyword(name)
+            if not cls.omits_regions:
+                parser.parse_keyword(name)
+            elif not parser.parse_optional_keyword(name):
+                break
             regions.append(parser.parse_region(parse_arguments(parser)))
         while cls.repeats_region and parser.parse_optional_keyword(cls.region_names[0]):
             regions.append(parser.parse_region(parse_arguments(parser)))

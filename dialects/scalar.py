@@ -19,6 +19,8 @@ _TYPES: dict[DType, Attribute] = {
     dtypes.I16: builtin.i16,
     dtypes.I32: builtin.i32,
     dtypes.I64: builtin.i64,
+    dtypes.F8E4M3: builtin.i8,
+    dtypes.F8E5M2: builtin.i8,
     dtypes.F16: builtin.f16,
     dtypes.BF16: builtin.bf16,
     dtypes.F32: builtin.f32,
@@ -53,6 +55,13 @@ class MemoryOp(Op):
 class LoadOp(MemoryOp):
     name = "scalar.load"
     ports = ("offset",)
+
+
+class ImmediateOp(Op):
+    """The number in a buffer that is passed by value. The kernel gets its bits where it would get an address."""
+
+    name = "scalar.immediate"
+    buffer = Param(NATURAL)
 
 
 class StoreOp(MemoryOp):
@@ -106,4 +115,4 @@ class YieldOp(Op):
     result_count = 0
 
 
-SCALAR = Dialect("scalar", [SizeOp, LoadOp, StoreOp, UniformOp, ReduceOp, CheckOp, YieldOp])
+SCALAR = Dialect("scalar", [SizeOp, LoadOp, ImmediateOp, StoreOp, UniformOp, ReduceOp, CheckOp, YieldOp])

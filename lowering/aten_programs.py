@@ -8,8 +8,10 @@ from typing import Any
 from xdsl.ir import Operation, SSAValue
 
 from ..dialects import cudnn
-from ..dialects.dtypes import BOOL, I64, DType, accumulator
+from ..dialects.dtypes import BOOL, F8E5M2, F64, I64, DType, accumulator, saturation_range
 from ..dialects.sizes import Expr, Size
+from ..passes.composites import decompose
+from ..passes.rewriting import isolate, returned
 
 Ref = dict[str, Any]
 _HERE: Ref = {"device": None}
@@ -22,14 +24,39 @@ class AtenProgram:
         self._count = len(arguments)
         self._refs: dict[SSAValue, Ref] = {value: {"value": position} for position, value in enumerate(arguments)}
         for op in ops:
-            if isinstance(op, cudnn.AtenOp):
-                self._opaque(op)
-            elif isinstance(op, cudnn.TensorOp):
-                rule = next(rule for kind, rule in _RULES.items() if isinstance(op, kind))
-                outcome = rule(self, op, *(self._refs[operand] for operand in op.operands))
-                self._refs[op.result] = self.to(outcome, op.output.dtype)
+            self._translate(op)
         returns = [self._refs[result]["value"] for result in results]
         self.text = json.dumps({"calls": self._calls, "returns": returns}, default=self._encode, separators=(",", ":"))
+
+    def _translate(self, op: Operation) -> None:
+        if isinstance(op, cudnn.AtenOp):
+            self._opaque(op)
+        elif isinstance(op, cudnn.CompositeOp):
+            self._composite(op)
+        elif isinstance(op, cudnn.TensorOp):
+            rule = next(rule for kind, rule in _RULES.items() if isinstance(op, kind))
+            outcome = rule(self, op, *(self._refs[operand] for operand in op.operands))
+            computes = isinstance(op, cudnn.PointwiseOp | cudnn.RowOp | cudnn.ProductOp)
+            outcome = (
+                self._within_float8(outcome, op.output.dtype) if computes and op.output.dtype.is_float8 else outcome
+            )
+            self._refs[op.result] = self.to(outcome, op.output.dtype)
+
+    def _composite(self, op: cudnn.CompositeOp) -> None:
+        operands = list(dict.fromkeys(op.operands))
+        block = isolate([op], operands, op.results)
+        assert isinstance(block.first_op, cudnn.CompositeOp)
+        decompose(block.first_op)
+        self._refs.update(zip(block.args, (self._refs[operand] for operand in operands), strict=True))
+        for part in block.ops:
+            self._translate(part)
+        self._refs.update(zip(op.results, (self._refs[value] for value in returned(block)), strict=True))
+
+    def _within_float8(self, value: Ref, dtype: DType) -> Ref:
+        """PyTorch would overflow."""
+        value = self.to(value, accumulator(dtype))
+        clamped = self.call("clamp", value, *saturation_range(dtype))
+        return self.call("where.self", self.call("isinf", value), value, clamped) if dtype == F8E5M2 else clamped
 
     def call(self, name: str, *arguments: object, **named: object) -> Ref:
         return self._record(f"aten.{name}" if "." in name else f"aten.{name}.default", arguments, named, (0,))[0]
@@ -74,8 +101,16 @@ def _iota(p: AtenProgram, length: Size, axis: int, rank: int) -> Ref:
 
 
 def _pointwise(p: AtenProgram, op: cudnn.PointwiseOp, *operands: Ref) -> Ref:
+    outcome = _mode(p, op, *operands)
+    if not op.saturate or op.output.dtype.kind != "int" or op.output.dtype == op.compute_dtype:
+        return outcome
+    lowest, highest = saturation_range(op.output.dtype)
+    return p.call("clamp", p.call("round", p.to(outcome, F64)), float(lowest), math.nextafter(highest + 1, 0))
+
+
+def _mode(p: AtenProgram, op: cudnn.PointwiseOp, *operands: Ref) -> Ref:
     first = op.mode == "where"
-    values = [*operands[:first], *(p.to(operand, accumulator(op.compute_dtype)) for operand in operands[first:])]
+    values = [p.to(value, BOOL if n < first else accumulator(op.compute_dtype)) for n, value in enumerate(operands)]
     if op.mode == "cast":
         return values[0]
     if op.mode == "gelu_tanh":
@@ -107,7 +142,7 @@ def _scatter(p: AtenProgram, op: cudnn.ScatterOp, base: Ref, updates: Ref, *indi
 
 
 def _widened(p: AtenProgram, op: cudnn.TensorOp, *operands: Ref) -> list[Ref]:
-    widest = max(op.inputs[0].dtype, op.output.dtype, key=lambda dtype: dtype.bytes)
+    widest = max(accumulator(op.inputs[0].dtype), op.output.dtype, key=lambda dtype: dtype.bytes)
     return [p.to(operand, accumulator(widest)) for operand in operands]
 
 
@@ -119,7 +154,7 @@ def _reduce(p: AtenProgram, mode: str, x: Ref, axes: Sequence[int]) -> Ref:
     return p.call({"sum": "sum.dim_IntList", "mean": "mean.dim", "max": "amax", "min": "amin"}[mode], x, axes, True)
 
 
-def softmax(p: AtenProgram, x: Ref, axes: Sequence[int], log: bool = False, safe: bool = False) -> Ref:
+def _softmax(p: AtenProgram, x: Ref, axes: Sequence[int], log: bool = False, safe: bool = False) -> Ref:
     largest = _reduce(p, "max", x, axes)
     shifted = p.call("sub.Tensor", x, largest)
     weights = p.call("exp", shifted)
@@ -140,7 +175,7 @@ def _norm(p: AtenProgram, op: cudnn.NormOp, *operands: Ref) -> Ref:
 
 
 def _product(p: AtenProgram, op: cudnn.ProductOp, *operands: Ref) -> Ref:
-    stays_narrow = len(operands) == 2 and op.output.dtype == op.inputs[0].dtype
+    stays_narrow = len(operands) == 2 and op.output.dtype == op.inputs[0].dtype and not op.output.dtype.is_float8
     left, right, *bias = operands if stays_narrow else _widened(p, op, *operands)
     if isinstance(op, cudnn.ConvOp):
         padded, zeros = p.call("constant_pad_nd", left, _paddings(op.pad_low, op.pad_high)), [0] * len(op.stride)
@@ -166,23 +201,6 @@ def _pool(p: AtenProgram, op: cudnn.PoolOp, image: Ref) -> Ref:
     return reduce_windows(x, "max" if op.mode == "max" else "mean")
 
 
-def _attention(p: AtenProgram, op: cudnn.SdpaOp, *operands: Ref) -> Ref:
-    q, k, v = _widened(p, op, *operands[:3])
-    _, heads, queries, keys = op.score_shape
-    k, v = (p.call("repeat_interleave.self_int", x, heads // op.inputs[1].shape[1], 1) for x in (k, v))
-    scores = p.call("mul.Scalar", p.call("matmul", q, p.call("transpose.int", k, 2, 3)), op.scale)
-    options = dict(zip(op.given_ports, operands[3:], strict=True))
-    scores = p.call("add.Tensor", scores, options["bias"]) if "bias" in options else scores
-    visible = options.get("mask") or p.number(True, BOOL)
-    ahead = p.call("sub.Tensor", _iota(p, keys, 3, 4), _iota(p, queries, 2, 4))
-    shift = keys - queries if op.anchor == "end" else 0
-    for relation, sign, bound in (("ge", -1, op.left), ("le", 1, op.right)):
-        if bound is not None:
-            visible = p.call("logical_and", visible, p.call(f"{relation}.Scalar", ahead, shift + sign * bound))
-    scores = p.call("masked_fill.Scalar", scores, p.call("logical_not", visible), -math.inf)
-    return p.call("matmul", softmax(p, scores, [3], safe=True), v)
-
-
 _RULES: dict[type[Operation], Callable[..., Ref]] = {
     cudnn.ReshapeOp: lambda p, op, x: p.call("reshape", x, op.shape),
     cudnn.PermuteOp: lambda p, op, x: p.call("permute", x, op.order),
@@ -190,15 +208,15 @@ _RULES: dict[type[Operation], Callable[..., Ref]] = {
     cudnn.SliceOp: _slice,
     cudnn.PointwiseOp: _pointwise,
     cudnn.ConstantOp: lambda p, op: p.number(op.value, op.dtype, op.shape),
+    cudnn.ByValueOp: lambda p, op, x: p.call("reshape", p.call("_to_copy", x, device=_HERE), op.shape),
     cudnn.IotaOp: lambda p, op: p.call("expand", _iota(p, op.shape[op.axis], op.axis, len(op.shape)), op.shape),
     cudnn.ConcatenateOp: lambda p, op, *parts: p.call("cat", parts, op.axis),
     cudnn.PadOp: lambda p, op, x: p.call("constant_pad_nd", x, _paddings(op.low, op.high), op.value),
     cudnn.GatherOp: lambda p, op, x, *indices: p.call("index.Tensor", x, _indices(p, op, indices)),
     cudnn.ScatterOp: _scatter,
     cudnn.ReduceOp: lambda p, op, x: _reduce(p, op.mode, _widened(p, op, x)[0], op.axes),
-    cudnn.SoftmaxOp: lambda p, op, x: softmax(p, _widened(p, op, x)[0], op.axes, op.log, op.safe),
+    cudnn.SoftmaxOp: lambda p, op, x: _softmax(p, _widened(p, op, x)[0], op.axes, op.log, op.safe),
     cudnn.NormOp: _norm,
     cudnn.ProductOp: _product,
     cudnn.PoolOp: _pool,
-    cudnn.SdpaOp: _attention,
 }

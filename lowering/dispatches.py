@@ -56,7 +56,7 @@ def lower_dispatches(module: ModuleOp, is_built: Callable[[kernel.KernelOp], boo
     for dispatch in [op for block in blocks_within(function.block) for op in block.ops if isinstance(op, DispatchOp)]:
         dispatch.knobs = tuple((dict(offer_for(dispatch, target).knobs) | dict(dispatch.knobs)).items())
         for name, value in dispatch.knobs:
-            is_flag = name in ("pingpong", "resident", "across")
+            is_flag = name in ("pingpong", "resident", "across") or dispatch.engine == "cudnn"
             dispatch.require(
                 isinstance(value, int) and value >= (not is_flag), f"the knob '{name}' cannot be {value!r}"
             )

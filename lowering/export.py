@@ -31,7 +31,10 @@ def export_plan(module: ModuleOp, kernel_keys: Mapping[str, str] | None = None) 
         "target": target_of(module).arch,
         "symbols": [asdict(symbol) | {"source": sources[symbol.name]} for symbol in program.symbols],
         "assumes": [{"size": size, "text": f"{size} >= 0"} for size in program.assumes],
-        "arguments": [exporter.signature(value) | {"written": value.index in written} for value in program.block.args],
+        "arguments": [
+            exporter.signature(value) | {"written": value.index in written, "by_value": value.index in program.by_value}
+            for value in program.block.args
+        ],
         "outputs": [exporter.signature(output) for output in exporter.outputs],
         "returns": [exporter.returned(value) for value in returned(program.block)],
         "arena": program.arena,
@@ -48,7 +51,7 @@ class _Exporter:
         self.arguments = len(program.block.args)
         self.outputs = [op.result for op in program.block.ops if isinstance(op, plan.OutputOp)]
         self._output_numbers: dict[SSAValue, int] = {value: n for n, value in enumerate(self.outputs, self.arguments)}
-        self.arena = program.arena
+        self.arena, self.by_value = program.arena, program.by_value
 
     def place(self, value: SSAValue) -> tuple[int, Size]:
         """Which allocation holds a buffer, and how many bytes into it."""
@@ -69,11 +72,12 @@ class _Exporter:
             "shape": tensor.shape,
             "strides": tensor.layout,
             "align": tensor.align,
+            "bytes": tensor.dtype.bytes,
         }
 
     def buffer(self, value: SSAValue) -> Json:
         base, offset = self.place(value)
-        return self.signature(value) | {"base": base, "offset": offset}
+        return self.signature(value) | {"base": base, "offset": offset, "by_value": base in self.by_value}
 
     def returned(self, value: SSAValue) -> Json:
         if isinstance(value.type, SizeType):
@@ -111,6 +115,7 @@ def _callee(callee: CalleeOp, key: str | None) -> Json:
         "kind": "backend",
         "exact_f32": callee.exact_f32,
         "errata": callee.errata,
+        "knobs": dict(callee.knobs),
         "descriptors": descriptors_of(callee),
     }
 

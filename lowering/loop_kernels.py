@@ -12,8 +12,8 @@ from ..dialects.dispatch import DispatchOp
 from ..dialects.kernel import WARP
 from ..dialects.sizes import Size, Sizes, bounds, divisor, dot, hint, product, round_up
 from ..dialects.tensor import VECTOR_BYTES, Tensor, tensor_of
+from ..passes.conventions import eager_strides
 from ..passes.domain import Domain, anchor_of, domain_of
-from ..passes.inference import eager_strides
 from ..passes.rewriting import returned
 from .bodies.addressing import Arguments, Body, coefficients
 from .bodies.elements import Elements

@@ -35,7 +35,14 @@ class PlanMemoryPass(ModulePass):
         arena = _plan_block(graph.block, block, places, "arena")
         block.add_op(cudnn.ReturnOp.make([places[value] for value in returned(graph.block)]))
         program = plan.ProgramOp.make(
-            (), (), [block], symbol=graph.symbol, symbol_table=graph.symbol_table, assumes=graph.assumes, arena=arena
+            (),
+            (),
+            [block],
+            symbol=graph.symbol,
+            symbol_table=graph.symbol_table,
+            assumes=graph.assumes,
+            by_value=graph.by_value,
+            arena=arena,
         )
         program.location = graph.location
         op.body.block.insert_op_before(program, graph)

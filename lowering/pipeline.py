@@ -18,6 +18,7 @@ from ..passes.inference import ApplyDefaultsPass, InferLayoutsPass, InferShapesP
 from ..passes.layouts import AssignLayoutsPass
 from ..passes.partition import PartitionPass
 from ..passes.simplify import SimplifyPass
+from ..passes.whole import KeepWholePass
 from ..runtime.kernels import KernelBinary
 from ..runtime.program import Program
 from .cache import KernelCache, key_of
@@ -117,7 +118,13 @@ class CompilePass(ModulePass):
 
 PASSES: dict[str, type[ModulePass]] = {
     kind.name: kind
-    for kind in (*map(type, passes_to_dispatches(Options())), LowerDispatchesPass, PlanMemoryPass, CompilePass)
+    for kind in (
+        *map(type, passes_to_dispatches(Options())),
+        KeepWholePass,
+        LowerDispatchesPass,
+        PlanMemoryPass,
+        CompilePass,
+    )
 }
 
 
@@ -129,7 +136,7 @@ class Compiled:
     program: Program
 
 
-class _Kernels:
+class Kernels:
     """Finds each kernel in the cache, or builds it, or records that it is wanted."""
 
     def __init__(self, target: Target) -> None:
@@ -152,7 +159,7 @@ class _Kernels:
 
 def compile_module(module: ModuleOp, options: Options) -> Compiled:
     report = partition(module, options)
-    kernels = _Kernels(target_of(module))
+    kernels = Kernels(target_of(module))
     lower(module, lambda op: not options.build or kernels.obtain(op))
     if failures := list(kernels.failures.values()):
         problem = (

@@ -12,6 +12,7 @@ from ..dialects.builder import GraphBuilder
 from ..dialects.dispatch import ChoiceOp, DispatchOp
 from ..dialects.legality import Level
 from ..dialects.target import target_of
+from . import composites
 from .engines import Gate
 from .gate import legalize
 from .layouts import assign_layouts
@@ -29,10 +30,14 @@ class AddAlternativesPass(ModulePass):
         block = legality.require(op, Level.DISPATCH, self.name, layouts=True).block
         gate = Gate(target_of(op), without="cudnn")
         for dispatch in list(block.ops):
-            if isinstance(dispatch, DispatchOp) and dispatch.engine == "cudnn":
+            if isinstance(dispatch, DispatchOp) and dispatch.engine == "cudnn" and _has_parts(dispatch):
                 other = _without_cudnn(dispatch, gate)
                 if all(inner.engine != "aten" for inner in other.ops if isinstance(inner, DispatchOp)):
                     _offer_both(dispatch, other)
+
+
+def _has_parts(dispatch: DispatchOp) -> bool:
+    return not any(any(composites.objections(op)) for op in dispatch.tensor_ops if isinstance(op, cudnn.CompositeOp))
 
 
 def _without_cudnn(dispatch: DispatchOp, gate: Gate) -> Block:

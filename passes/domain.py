@@ -14,6 +14,7 @@ ELEMENTWISE = (
     cudnn.ViewOp,
     cudnn.PointwiseOp,
     cudnn.ConstantOp,
+    cudnn.ByValueOp,
     cudnn.IotaOp,
     cudnn.ConcatenateOp,
     cudnn.PadOp,

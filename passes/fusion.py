@@ -109,7 +109,7 @@ class Fusion:
         taken = self._take_sources(group, op) if take_sources and engine.evaluates_bodies else []
         for member in [op, *taken]:
             for position, operand in enumerate(member.operands):
-                by_value = engine.name == "cudnn" and member is not group.anchor and _is_number(operand)
+                by_value = engine.name == "cudnn" and _takes_number(member, position) and _is_number(operand)
                 is_own = self.home.get(operand) is group
                 if by_value or is_own or engine.operand_rule(group.anchor, member, position) is None:
                     self._compute(group, operand)
@@ -151,7 +151,7 @@ class Fusion:
         group.reads[value] = None
 
     def _recomputes(self, group: Group, value: SSAValue) -> bool:
-        if isinstance(value.owner, cudnn.ViewOp | cudnn.ConstantOp | cudnn.IotaOp):
+        if isinstance(value.owner, cudnn.ViewOp | cudnn.ConstantOp | cudnn.ByValueOp | cudnn.IotaOp):
             return True
         if value in self.home or value in self._leaving:
             return False
@@ -189,7 +189,20 @@ class Fusion:
 
 def _is_number(value: SSAValue) -> bool:
     op = value.owner
-    return isinstance(op, cudnn.ConstantOp) and isinstance(op.value, float) and op.output.numel == 1
+    is_float = isinstance(op, cudnn.ConstantOp) and isinstance(op.value, float) and op.output.numel == 1
+    return is_float or isinstance(op, cudnn.ByValueOp)
+
+
+def _takes_number(op: Operation, position: int) -> bool:
+    """Whether cuDNN takes this operand by value."""
+    return isinstance(op, cudnn.TensorOp) and op.port_at(position) in (
+        "",
+        "epsilon",
+        "momentum",
+        "scale_by",
+        "keep_scale",
+        "keep_rate",
+    )
 
 
 def _leaving_operands(op: Operation) -> Iterator[SSAValue]:

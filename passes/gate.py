@@ -1,21 +1,23 @@
 """Asks the engines about each op, and rewrites those that the chosen engine cannot take as they stand."""
 
-import math
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ..dialects import cudnn, legality
 from ..dialects.builder import GraphBuilder
-from ..dialects.dtypes import BF16, BOOL, F16, F32, DType, accumulator
+from ..dialects.dtypes import BF16, F16, F32
 from ..dialects.legality import Level
-from ..dialects.target import target_of
+from ..dialects.target import Target, target_of
 from ..dialects.tensor import tensor_of
+from .composites import decompose
+from .composites.attention import GraphSteps
 from .engines import Gate
 from .engines.backend import fuses_epilogues, is_side_operand
+from .engines.limits import BAND_LIMITS, unmet
 from .rewriting import erase
 from .simplify import simplify
 
@@ -24,7 +26,7 @@ _HUGE_BIAS = -(2.0**100)
 
 @dataclass(frozen=True)
 class GatePass(ModulePass):
-    """Decomposes attention that no engine takes whole, and puts cuDNN's ops in the forms that it accepts."""
+    """Decomposes the composite ops that cuDNN does not take, and puts its ops in the forms that it accepts."""
 
     name = "gate"
     prefer: str = ""
@@ -34,20 +36,23 @@ class GatePass(ModulePass):
 
 
 def legalize(block: Block, gate: Gate) -> None:
-    for op in list(block.ops):
-        if not isinstance(op, cudnn.SdpaOp | cudnn.ProductOp | cudnn.PoolOp):
-            continue
+    done: set[Operation] = set()
+    while composites := [op for op in block.ops if isinstance(op, cudnn.CompositeOp) and op not in done]:
+        for op in composites:
+            verdict = gate.choose(op)
+            if verdict.engine.name != "cudnn":
+                decompose(op, verdict.refusals)
+            else:
+                done.add(_attention_for_cudnn(op, gate.target) if isinstance(op, cudnn.AttentionOp) else op)
+        simplify(block)
+        done.update(op for op in block.ops if isinstance(op, cudnn.AttentionOp))  # simplify may have made them anew
+    for op in [op for op in block.ops if isinstance(op, cudnn.ProductOp | cudnn.PoolOp)]:
         op.require(all(tensor.numel != 0 for tensor in op.inputs), "has an empty operand; run simplify first")
-        verdict, builder = gate.choose(op), GraphBuilder(op)
-        on_cudnn = verdict.engine.name == "cudnn"
-        if isinstance(op, cudnn.SdpaOp):
-            legal = (
-                _attention_with_bias(builder, op) if on_cudnn else decompose_attention(builder, op, verdict.refusals)
-            )
-        elif isinstance(op, cudnn.PoolOp):
-            legal = _pool_in_f32(builder, op) if on_cudnn else None
+        engine, builder = gate.choose(op).engine.name, GraphBuilder(op)
+        if isinstance(op, cudnn.PoolOp):
+            legal = _pool_in_f32(builder, op) if engine == "cudnn" else None
         else:
-            legal = _bias_apart(builder, op) if on_cudnn else None
+            legal = _bias_apart(builder, op) if engine == "cudnn" else _float8_as_bf16(builder, op)
         if legal is not None:
             op.result.replace_all_uses_with(legal)
             erase(op)
@@ -65,57 +70,37 @@ def _bias_apart(b: GraphBuilder, op: cudnn.ProductOp) -> SSAValue | None:
     bias = op.port("bias")
     if bias is None or (fuses_epilogues(op) and is_side_operand(op, tensor_of(bias))):
         return None
-    product = b.op(type(op), *op.operands[:2], into=op.output.dtype, **op.params)
-    return b.pointwise("add", product, bias, compute=op.output.dtype)
+    return b.pointwise("add", b.changed(op, bias=None).result, bias, compute=op.output.dtype)
 
 
-def _visible(b: GraphBuilder, op: cudnn.SdpaOp, right: int | None) -> SSAValue | None:
-    """Which keys each query sees, or None for all."""
-    queries, keys = op.score_shape[2:]
-    conditions = [mask] if (mask := op.port("mask")) else []
-    if op.left is not None or right is not None:
-        ahead = b.pointwise("sub", b.iota(keys, 3, 4), b.iota(queries, 2, 4))
-        shift = keys - queries if op.anchor == "end" else 0
-        conditions += [] if op.left is None else [b.pointwise("ge", ahead, shift - op.left)]
-        conditions += [] if right is None else [b.pointwise("le", ahead, shift + right)]
-    while len(conditions) > 1:
-        conditions.append(b.pointwise("bitwise_and", conditions.pop(), conditions.pop(), compute=BOOL))
-    return conditions[0] if conditions else None
+def _float8_as_bf16(b: GraphBuilder, op: cudnn.ProductOp) -> SSAValue | None:
+    """That is exact, and lets the tensor cores in."""
+    if not op.inputs[0].dtype.is_float8:
+        return None
+    return b.changed(op, **{port: b.cast(op.named_operands[port], BF16) for port in op.ports}).result
 
 
-def _masked(b: GraphBuilder, visible: SSAValue | None, scores: SSAValue | float, dtype: DType) -> SSAValue | None:
-    if visible is None:
-        return scores if isinstance(scores, SSAValue) else None
-    return b.pointwise("where", visible, scores, -math.inf, compute=dtype)
-
-
-def _attention_with_bias(b: GraphBuilder, op: cudnn.SdpaOp) -> SSAValue | None:
-    """cuDNN gets a causal bound as such, and everything else as one additive bias."""
-    causal = op.right == 0 and (op.anchor == "start" or op.score_shape[2] == op.score_shape[3])
-    given = op.port("bias")
-    dtype = tensor_of(given).dtype if given else op.output.dtype
-    if given and dtype != F16:  # cuDNN multiplies by log2(e), which would turn the lowest finite values into -inf
-        given = b.pointwise("where", b.pointwise("lt", given, _HUGE_BIAS), b.pointwise("mul", given, 0.5), given)
-    bias = _masked(b, _visible(b, op, None if causal else op.right), given or 0.0, dtype)
-    if bias is not None:
-        bias = b.broadcast(bias, (*tensor_of(bias).shape[:2], *op.score_shape[2:]))
-    q, k, v = op.operands[:3]
+def _attention_for_cudnn(op: cudnn.AttentionOp, target: Target) -> cudnn.AttentionOp:
+    """Undoes what breaks the limits that `engines.limits` calls mendable."""
+    if not isinstance(op, cudnn.SdpaOp) or not op.is_plain:
+        return op
+    b, q, bias = GraphBuilder(op), op.operands[0], op.port("bias")
+    dtype = tensor_of(bias or q).dtype
+    if bias and dtype != F16:  # cuDNN multiplies by log2(e), which would turn the lowest finite values into -inf
+        bias = b.pointwise("where", b.pointwise("lt", bias, _HUGE_BIAS), b.pointwise("mul", bias, 0.5), bias)
     if op.scale <= 0:  # cuDNN takes each row's maximum before it scales
         q = b.pointwise("mul", q, -1.0 if op.scale else 0.0)
-    return b.op(cudnn.SdpaOp, q, k, v, bias=bias, scale=abs(op.scale) or 1.0, right=0 if causal else None)
-
-
-def decompose_attention(b: GraphBuilder, op: cudnn.SdpaOp, refusals: tuple[str, ...] = ()) -> SSAValue:
-    """The last resort, which stores the scores. The heads that share keys become rows of one product."""
-    q, k, v = op.operands[:3]
-    batch, heads, queries, keys = op.score_shape
-    key_heads, dtype = op.inputs[1].shape[1], op.output.dtype
-    rows, wide = heads // key_heads * queries, accumulator(dtype)
-    grouped = b.reshape(q, (batch, key_heads, rows, op.inputs[0].shape[3]))
-    scores = b.reshape(b.op(cudnn.MatmulOp, grouped, b.transpose(k), into=wide), op.score_shape)
-    scores = b.pointwise("mul", scores, op.scale)
-    if bias := op.port("bias"):
-        scores = b.pointwise("add", scores, bias, compute=wide)
-    scores = _masked(b, _visible(b, op, op.right), scores, wide) or scores
-    weights = b.op(cudnn.SoftmaxOp, scores, axes=(3,), safe=True, into=dtype, refusals=refusals)
-    return b.reshape(b.op(cudnn.MatmulOp, b.reshape(weights, (batch, key_heads, rows, keys)), v), op.output.shape)
+    band = {"left": op.left, "right": op.right, "anchor": op.anchor}
+    if op.port("mask") or any(unmet(BAND_LIMITS, op, target)):
+        causal = op.right == 0 and (op.anchor == "start" or op.score_shape[2] == op.score_shape[3])
+        rest = b.changed(op, right=None) if causal else op
+        masked = GraphSteps(b, rest).masked(bias or b.constant(0.0, dtype, (1, 1, 1, 1)))
+        bias = b.changed(masked.owner, [dtype]).result if isinstance(masked.owner, cudnn.PointwiseOp) else bias
+        band = {"left": None, "right": 0 if causal else None, "anchor": "start"}
+    bias = bias and b.broadcast(bias, (*tensor_of(bias).shape[:3], op.key_count))
+    dtypes = [op.inputs[0].dtype, *(tensor_of(result).dtype for result in op.results[1:])]
+    legal = b.changed(op, dtypes, q=q, bias=bias, mask=None, scale=abs(op.scale) or 1.0, **band)
+    for old, new in zip(op.results, legal.results, strict=True):
+        old.replace_all_uses_with(b.cast(new, tensor_of(old).dtype))
+    erase(op)
+    return legal

@@ -1,7 +1,7 @@
 """Fills in what a graph leaves unset. What was declared is checked first, and survives exactly."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import cast
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -19,13 +19,13 @@ from ..dialects.tensor import (
     Tensor,
     TensorType,
     axis_order,
-    channels_last,
     declare,
     is_known,
     may_overlap,
     packed_strides,
     tensor_of,
 )
+from .conventions import eager_strides, frontend_strides
 from .rewriting import retype
 
 
@@ -66,9 +66,11 @@ def _default_dtype(graph: cudnn.GraphOp, value: SSAValue) -> DType | None:
     if isinstance(value, BlockArgument):
         return graph.io_dtype
     op = value.owner
-    if not isinstance(op, cudnn.TensorOp) or not op.converts:
+    if not isinstance(op, cudnn.TensorOp) or not op.converts_result(op.results.index(value)):
         return None
-    if isinstance(op, cudnn.PointwiseOp) and cudnn.elementwise.MODES[op.mode].compares:
+    if isinstance(op, cudnn.PositionOp) or (
+        isinstance(op, cudnn.PointwiseOp) and cudnn.elementwise.MODES[op.mode].compares
+    ):
         return None
     leaves = any(isinstance(use.operation, cudnn.ReturnOp | cudnn.OutputOp) for use in value.uses)
     return graph.io_dtype if leaves else graph.intermediate_dtype
@@ -76,54 +78,65 @@ def _default_dtype(graph: cudnn.GraphOp, value: SSAValue) -> DType | None:
 
 @dataclass(frozen=True)
 class InferShapesPass(ModulePass):
-    """Gives every result its shape and dtype."""
+    """Gives every result its shape and dtype, and under Frontend's convention its strides."""
 
     name = "infer-shapes"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         graph = legality.require(op, Level.GRAPH, self.name, shapes=False)
+        assert isinstance(graph, cudnn.GraphOp)
         for inner in graph.block.ops:
-            if not isinstance(inner, cudnn.TensorOp | cudnn.OutputOp):
-                continue
-            if not all(map(is_known, inner.operands)):
-                raise InvalidError("an operand has no dtype; run apply-defaults first", inner)
-            inner.check()
-            inferred = inner.inferred() if isinstance(inner, cudnn.TensorOp) else tensor_of(inner.operands[0])
-            assert isinstance(inner.result.type, TensorType)
-            declared = inner.result.type.data
-            retype(
-                inner.result, Tensor(inferred.shape, declared.dtype or inferred.dtype, declared.strides, declared.align)
-            )
+            if isinstance(inner, cudnn.TensorOp | cudnn.OutputOp):
+                infer_results(inner, graph.convention)
+
+
+def infer_results(op: cudnn.TensorOp | cudnn.OutputOp, convention: str) -> None:
+    if not all(map(is_known, op.operands)):
+        raise InvalidError("an operand has no dtype; run apply-defaults first", op)
+    op.check()
+    inferred = op.inferred() if isinstance(op, cudnn.TensorOp) else [tensor_of(op.operands[0])]
+    for position, own in enumerate(inferred):
+        declared = cast(TensorType, op.results[position].type).data
+        tensor = Tensor(own.shape, declared.dtype or own.dtype, declared.strides, declared.align)
+        value = retype(op.results[position], tensor)
+        if convention == "frontend" and tensor.strides is None and isinstance(op, cudnn.TensorOp):
+            retype(value, tensor.with_strides(frontend_strides(op, position), tensor.align))
 
 
 @dataclass(frozen=True)
 class InferLayoutsPass(ModulePass):
-    """Gives each returned tensor its declared strides, or else eager's, and frees all inner layouts."""
+    """Gives each returned tensor its declared strides, or else the convention's, and frees all inner layouts."""
 
     name = "infer-layouts"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        block = legality.require(op, Level.GRAPH, self.name).block
-        strides: dict[SSAValue, Sizes] = {}
-        for value in [*block.args, *(result for inner in block.ops for result in inner.results)]:
-            if is_known(value):
-                declared = tensor_of(value).strides
-                strides[value] = eager_strides(value, strides) if declared is None else declared
-        end = block.last_op
-        assert end is not None
-        for position, value in enumerate(end.operands):
-            if is_known(value) and not isinstance(value.owner, cudnn.AliasOp | cudnn.OutputOp):
-                output = GraphBuilder(end).insert(cudnn.OutputOp.make([value], [value.type]))
-                if isinstance(value, BlockArgument):
-                    retype(output.result, tensor_of(value).with_strides(None))
-                strides[output.result] = strides[value]
-                end.operands[position] = output.result
-        for inner in block.ops:
-            if isinstance(inner, cudnn.OutputOp):
-                retype(inner.result, _output_type(inner, strides[inner.result]))
-            elif isinstance(inner, cudnn.TensorOp | cudnn.AtenOp):
-                for result in inner.results:
-                    retype(result, tensor_of(result).with_strides(None))
+        graph = legality.require(op, Level.GRAPH, self.name)
+        mark_outputs(graph)
+        for inner in graph.block.ops:
+            for result in inner.results if isinstance(inner, cudnn.TensorOp | cudnn.AtenOp) else ():
+                retype(result, tensor_of(result).with_strides(None))
+
+
+def mark_outputs(graph: cudnn.FunctionOp) -> None:
+    """After this, the graph's convention has nothing left to decide."""
+    block, strides = graph.block, dict[SSAValue, Sizes]()
+    for value in [*block.args, *(result for inner in block.ops for result in inner.results)]:
+        if is_known(value):
+            declared = tensor_of(value).strides
+            strides[value] = eager_strides(value, strides) if declared is None else declared
+    end = block.last_op
+    assert end is not None and isinstance(graph, cudnn.GraphOp)
+    for position, value in enumerate(end.operands):
+        if is_known(value) and not isinstance(value.owner, cudnn.AliasOp | cudnn.OutputOp):
+            output = GraphBuilder(end).insert(cudnn.OutputOp.make([value], [value.type]))
+            if isinstance(value, BlockArgument):
+                retype(output.result, tensor_of(value).with_strides(None))
+            strides[output.result] = strides[value]
+            end.operands[position] = output.result
+    for inner in block.ops:
+        if isinstance(inner, cudnn.OutputOp):
+            retype(inner.result, _output_type(inner, strides[inner.result]))
+    graph.convention = "eager"
 
 
 def _output_type(output: cudnn.OutputOp, strides: Sizes) -> Tensor:
@@ -135,21 +148,3 @@ def _output_type(output: cudnn.OutputOp, strides: Sizes) -> Tensor:
         not may_overlap(tensor.shape, tensor.strides), f"strides {list(tensor.strides)} make {tensor} overlap"
     )
     return tensor
-
-
-def eager_strides(value: SSAValue, known: Mapping[SSAValue, Sizes]) -> Sizes:
-    """PyTorch's convention: a view keeps its source's memory, and a new tensor its first full operand's axis order."""
-    op, shape = value.owner, tensor_of(value).shape
-    order: tuple[int, ...] | None = None
-    if isinstance(op, cudnn.ViewOp) and op.operands[0] in known:
-        if (strides := op.result_strides(known[op.operands[0]])) is not None:
-            return strides
-    elif isinstance(op, cudnn.WindowOp):
-        if any(known[v][1] == 1 and tensor_of(v).shape[1] != 1 for v in op.operands[:2] if v in known):
-            order = channels_last(len(shape))
-    elif isinstance(op, cudnn.TensorOp | cudnn.OutputOp) and not isinstance(op, cudnn.MatmulOp | cudnn.GatherOp):
-        follows = isinstance(op, cudnn.PointwiseOp)
-        sources = [v for v in op.operands if tensor_of(v).shape == shape] if follows else op.operands[:1]
-        orders = (axis_order(known[v]) for v in sources if v in known and not may_overlap(tensor_of(v).shape, known[v]))
-        order = next(orders, None)
-    return packed_strides(shape, order)

@@ -16,10 +16,10 @@ from ..dialects.legality import Level
 from ..dialects.sizes import Sizes, divisor
 from ..dialects.target import target_of
 from ..dialects.tensor import VECTOR_BYTES, Tensor, TensorType, axis_order, may_overlap, packed_strides, tensor_of
+from .conventions import eager_strides
 from .domain import anchor_of
 from .engines import ENGINES, offer_for
 from .engines.layout_rules import AlignedRows, Exactly, LayoutRule
-from .inference import eager_strides
 from .rewriting import erase_unused, isolate, returned, retype, views_above
 
 
@@ -41,7 +41,7 @@ def assign_layouts(block: Block) -> None:
     taken: set[SSAValue] = set()
     for op in order:
         if isinstance(op, cudnn.ViewOp):
-            if viewed := _viewed(op, op.source):
+            if viewed := viewed_type(op, op.source):
                 retype(op.result, viewed)
         elif isinstance(op, DispatchOp):
             _place_dispatch(op, order)
@@ -61,7 +61,7 @@ def memory_of(value: SSAValue) -> SSAValue:
         value = op.operands[0]
 
 
-def _viewed(view: cudnn.ViewOp, source: Tensor) -> Tensor | None:
+def viewed_type(view: cudnn.ViewOp, source: Tensor) -> Tensor | None:
     strides = None if source.strides is None else view.result_strides(source.strides)
     if strides is None:
         return None
@@ -72,17 +72,18 @@ def _viewed(view: cudnn.ViewOp, source: Tensor) -> Tensor | None:
 def _through(views: list[cudnn.ViewOp], tensor: Tensor) -> Tensor | None:
     current: Tensor | None = tensor
     for view in views:
-        current = current and _viewed(view, current)
+        current = current and viewed_type(view, current)
     return current
 
 
 def operand_rules(op: Operation, position: int) -> list[LayoutRule]:
     if isinstance(op, cudnn.OutputOp):
         return [Exactly(tensor_of(op.result).layout)]
-    if not isinstance(op, DispatchOp):
+    if not isinstance(op, DispatchOp) or op.whole:
         return []
     engine, anchor = ENGINES[op.engine], anchor_of(op.block.ops) or op
-    rules = (engine.operand_rule(anchor, use.operation, use.index) for use in op.block.args[position].uses)
+    in_memory = (use for use in op.block.args[position].uses if not isinstance(use.operation, cudnn.ByValueOp))
+    rules = (engine.operand_rule(anchor, use.operation, use.index) for use in in_memory)
     return [rule for rule in rules if rule is not None]
 
 
@@ -128,7 +129,9 @@ def _natural_layouts(op: DispatchOp) -> list[Sizes]:
     for inner in op.block.ops:
         if inner is anchor and isinstance(inner, cudnn.ProductOp):
             output = inner.output
-            rule = AlignedRows(fast=(output.rank - 1,)) if op.engine == "gemm" else ENGINES["cudnn"].result_rule(inner)
+            rule = (
+                AlignedRows(fast=(output.rank - 1,)) if op.engine == "gemm" else ENGINES["cudnn"].result_rule(inner, 0)
+            )
             known = {inner.result: rule.preferred(output)}
         elif not isinstance(anchor, cudnn.ProductOp) or any(operand in known for operand in inner.operands):
             known.update({result: eager_strides(result, known) for result in inner.results})
@@ -151,9 +154,8 @@ def _place_dispatch(op: DispatchOp, order: dict[Operation, int]) -> None:
         _own_first_operand(op, order)
     for operand, argument in zip(op.operands, op.block.args, strict=True):
         retype(argument, tensor_of(operand))
-    own = ENGINES[op.engine].result_rule(anchor_of(op.block.ops) or op)
     for position, natural in enumerate(_natural_layouts(op)):
-        result = op.results[position]
+        result, own = op.results[position], ENGINES[op.engine].result_rule(anchor_of(op.block.ops) or op, position)
         retype(result, tensor_of(op.operands[0]) if op.in_place and position == 0 else _choose(result, natural, own))
 
 

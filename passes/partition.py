@@ -87,7 +87,7 @@ class _Emitter:
             op for op in sorted(group.ops, key=self.order.__getitem__) if group.reads.keys().isdisjoint(op.results)
         ]
         results = [r for op in members for r in op.results if r in fusion.stored and fusion.home[r] is group]
-        if isinstance(group.anchor, cudnn.AtenOp):
+        if isinstance(group.anchor, cudnn.AtenOp | cudnn.CompositeOp):
             results = list(group.anchor.results)
         ops = _needed(members, results, group.anchor)
         reads = list(dict.fromkeys(v for op in ops for v in op.operands if v in group.reads))
@@ -126,9 +126,11 @@ def label_of(ops: Iterable[Operation]) -> str:
     for op in ops:
         if isinstance(op, cudnn.AtenOp):
             return op.target
-        if isinstance(op, cudnn.PointwiseOp | cudnn.ReduceOp):
+        if isinstance(op, cudnn.PointwiseOp | cudnn.ReduceOp | cudnn.ActivationOp):
             parts.append(op.mode)
-        elif isinstance(op, cudnn.TensorOp) and not isinstance(op, cudnn.ViewOp | cudnn.ConstantOp | cudnn.IotaOp):
+        elif isinstance(op, cudnn.TensorOp) and not isinstance(
+            op, cudnn.ViewOp | cudnn.ConstantOp | cudnn.ByValueOp | cudnn.IotaOp
+        ):
             parts.append(op.name.removeprefix("cudnn."))
             parts += ["bias"] if isinstance(op, cudnn.ProductOp) and op.port("bias") else []
     distinct = list(dict.fromkeys(parts))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -35,7 +35,7 @@ def simplify(block: Block) -> None:
     op = block.first_op
     while op is not None:
         before = op.prev_op
-        better = _rewritten(op) or _seen_before(op, seen) if isinstance(op, cudnn.TensorOp) else None
+        better = _rewritten(op) or _seen_before(op, seen) if _is_simple(op) else None
         if better is None:
             op = op.next_op
         else:
@@ -43,6 +43,10 @@ def simplify(block: Block) -> None:
             erase(op)
             op = before.next_op if before else block.first_op  # the new ops may simplify too
     erase_unused(block)
+
+
+def _is_simple(op: Operation) -> TypeGuard[cudnn.TensorOp]:
+    return isinstance(op, cudnn.TensorOp) and len(op.results) == 1 and not op.regions
 
 
 def _seen_before(op: cudnn.TensorOp, seen: dict[Hashable, SSAValue]) -> SSAValue | None:
@@ -93,6 +97,8 @@ def _fold_view(b: GraphBuilder, op: cudnn.ViewOp) -> SSAValue | None:
         return source
     if isinstance(inner, cudnn.ConstantOp):
         return b.constant(inner.value, inner.dtype, shape)
+    if isinstance(inner, cudnn.ByValueOp) and op.output.numel == 1:
+        return b.changed(inner, shape=shape).result
     if isinstance(op, cudnn.ReshapeOp) and isinstance(inner, cudnn.ReshapeOp):
         return b.reshape(inner.operands[0], shape)
     if isinstance(op, cudnn.BroadcastOp) and isinstance(inner, cudnn.BroadcastOp):
@@ -112,7 +118,7 @@ def _broadcast_last(b: GraphBuilder, op: cudnn.PointwiseOp) -> SSAValue | None:
     operands = [_unstretched(b, operand) for operand in op.operands]
     if operands == list(op.operands):
         return None
-    small = b.op(cudnn.PointwiseOp, *operands, mode=op.mode, compute=op.compute, into=op.output.dtype)
+    small = b.op(cudnn.PointwiseOp, *operands, into=op.output.dtype, **op.params)
     return b.broadcast(small, op.output.shape)
 
 
@@ -129,15 +135,15 @@ def _drop_single(b: GraphBuilder, op: cudnn.ConcatenateOp) -> SSAValue | None:
 
 def _unstretch_options(b: GraphBuilder, op: cudnn.TensorOp) -> SSAValue | None:
     """Biases, masks and gains broadcast by themselves."""
-    fixed = len(op.ports)
-    options = dict(zip(op.given_ports, (_unstretched(b, operand) for operand in op.operands[fixed:]), strict=True))
-    if list(options.values()) == list(op.operands[fixed:]):
-        return None
-    return b.op(type(op), *op.operands[:fixed], into=op.output.dtype, **options, **op.params)
+    given = {port: value for port, value in op.named_operands.items() if port in ("bias", "mask")}
+    options = {port: _unstretched(b, value) for port, value in given.items()}
+    if isinstance(op, cudnn.SdpaOp) and "bias" in given and tensor_of(options["bias"]).shape[3] != op.key_count:
+        options["bias"] = given["bias"]  # cuDNN needs an entry for each key
+    return None if options == given else b.changed(op, **options).result
 
 
 def _outer_product(b: GraphBuilder, op: cudnn.MatmulOp) -> SSAValue | None:
-    if op.depth != 1:
+    if op.depth != 1 or op.inputs[0].dtype.bytes == 1:
         return None
     dtype, bias = op.output.dtype, op.port("bias")
     wide = accumulator(op.inputs[0].dtype)
@@ -165,7 +171,7 @@ def _lift_to_two_axes(b: GraphBuilder, op: cudnn.WindowOp) -> SSAValue | None:
     """cuDNN's windows have two spatial axes or three."""
     if op.output.rank != 3:
         return None
-    neutral = {"stride": 1, "dilation": 1, "window": 1, "pad_low": 0, "pad_high": 0}
+    neutral = {"stride": 1, "dilation": 1, "window": 1, "size": 1, "pad_low": 0, "pad_high": 0}
     params: dict[str, Any] = {n: (neutral[n], *v) if isinstance(v, tuple) else v for n, v in op.params.items()}
     lifted = [b.reshape(v, (*t.shape[:2], 1, t.shape[2])) for v, t in zip(op.operands, op.inputs, strict=True)]
     params.update(zip(op.given_ports, lifted[len(op.ports) :], strict=True))

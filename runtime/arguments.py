@@ -47,7 +47,17 @@ def signature_of(tensor: torch.Tensor) -> tuple[Any, ...]:
 
 
 def signature_for(wanted: Json, device: torch.device) -> tuple[Any, ...]:
-    return getattr(torch, wanted["dtype"]), tuple(wanted["shape"]), tuple(wanted["strides"]), device, False
+    return (
+        getattr(torch, wanted["dtype"]),
+        tuple(wanted["shape"]),
+        tuple(wanted["strides"]),
+        _home(wanted, device),
+        False,
+    )
+
+
+def _home(wanted: Json, device: torch.device) -> torch.device:
+    return torch.device("cpu") if wanted["by_value"] else device
 
 
 def conformed(tensor: torch.Tensor, wanted: Json, position: int, device: torch.device) -> torch.Tensor:
@@ -56,6 +66,8 @@ def conformed(tensor: torch.Tensor, wanted: Json, position: int, device: torch.d
     if (tensor.dtype, list(tensor.shape)) != (dtype, shape):
         got = f"{tensor.dtype} of shape {list(tensor.shape)}"
         raise ArgumentError(f"argument {position} must be {dtype} of shape {shape}, not {got}")
+    if wanted["by_value"]:
+        return tensor.cpu()
     if tensor.device != device and (tensor.dim() or tensor.device.type != "cpu"):
         raise ArgumentError(f"argument {position} is on {tensor.device}, and the others are on {device}")
     same = all(size == 1 or own == other for size, own, other in zip(shape, tensor.stride(), strides, strict=True))

@@ -31,13 +31,18 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def write(path: Path, kind: str, manifest: Mapping[str, Any], files: Mapping[str, bytes | memoryview]) -> None:
+    with replacing(path) as file:
+        pack(file, kind, manifest, files)
+
+
+def pack(file: BinaryIO, kind: str, manifest: Mapping[str, Any], files: Mapping[str, bytes | memoryview]) -> None:
     members = {"manifest.json": json.dumps(manifest).encode(), **files}
     index = {
         "kind": kind,
         "format": FORMAT,
         "sha256": {name: hashlib.sha256(data).hexdigest() for name, data in members.items()},
     }
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with zipfile.ZipFile(file, "w") as archive:
         for name, data in {"index.json": json.dumps(index).encode(), **members}.items():
             method = zipfile.ZIP_DEFLATED if len(data) <= _COMPRESS_UP_TO else zipfile.ZIP_STORED
             archive.writestr(zipfile.ZipInfo(name), data, method)
@@ -45,29 +50,33 @@ def write(path: Path, kind: str, manifest: Mapping[str, Any], files: Mapping[str
 
 def read(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, bytes]]:
     with path.open("rb") as file:
-        try:
-            with zipfile.ZipFile(file) as archive:
-                index = json.loads(archive.read("index.json"))
-                if index["kind"] != kind:
-                    raise ArtifactError(f"{path} holds a cudnnc {index['kind']}, not a cudnnc {kind}")
-                if index["format"] != FORMAT:
-                    raise ArtifactError(
-                        f"{path} has format {index['format']}, and this cudnnc reads format {FORMAT}; upgrade cudnnc"
-                    )
-                files = {name: archive.read(name) for name in index["sha256"]}
-            if damaged := [
-                name for name, data in files.items() if hashlib.sha256(data).hexdigest() != index["sha256"][name]
-            ]:
-                raise ArtifactError(f"{path} is damaged: the checksum of {damaged[0]} differs; build or copy it again")
-            return json.loads(files.pop("manifest.json")), files
-        except (
-            zipfile.BadZipFile,
-            zlib.error,
-            KeyError,
-            TypeError,
-            ValueError,
-            OSError,
-            EOFError,
-            RuntimeError,
-        ) as error:
-            raise ArtifactError(f"{path} is damaged, or is no cudnnc {kind}: {error}") from None
+        return unpack(file, str(path), kind)
+
+
+def unpack(file: BinaryIO, source: str, kind: str) -> tuple[dict[str, Any], dict[str, bytes]]:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            index = json.loads(archive.read("index.json"))
+            if index["kind"] != kind:
+                raise ArtifactError(f"{source} holds a cudnnc {index['kind']}, not a cudnnc {kind}")
+            if index["format"] != FORMAT:
+                raise ArtifactError(
+                    f"{source} has format {index['format']}, and this cudnnc reads format {FORMAT}; upgrade cudnnc"
+                )
+            files = {name: archive.read(name) for name in index["sha256"]}
+        if damaged := [
+            name for name, data in files.items() if hashlib.sha256(data).hexdigest() != index["sha256"][name]
+        ]:
+            raise ArtifactError(f"{source} is damaged: the checksum of {damaged[0]} differs; build or copy it again")
+        return json.loads(files.pop("manifest.json")), files
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        KeyError,
+        TypeError,
+        ValueError,
+        OSError,
+        EOFError,
+        RuntimeError,
+    ) as error:
+        raise ArtifactError(f"{source} is damaged, or is no cudnnc {kind}: {error}") from None

@@ -18,6 +18,7 @@ _FIX = 'pip install "cudnnc[cu13]", or "cudnnc[cu12]" beside a PyTorch for CUDA 
 _POINTER, _INT, _INT64 = ctypes.c_void_p, ctypes.c_int, ctypes.c_int64
 _SIGNATURES = {
     "cudnnCreate": [_POINTER],
+    "cudnnGetStream": [_POINTER, _POINTER],
     "cudnnSetStream": [_POINTER, _POINTER],
     "cudnnBackendCreateDescriptor": [_INT, _POINTER],
     "cudnnBackendDestroyDescriptor": [_POINTER],
@@ -86,11 +87,16 @@ def load_companions() -> None:
             ) from None
 
 
+def last_error() -> str:
+    """Reading it clears it."""
+    detail = ctypes.create_string_buffer(1024)
+    library().cudnnGetLastErrorString(detail, len(detail))
+    return detail.value.decode(errors="replace")
+
+
 def check(status: int, doing: str) -> None:
     if status:
-        detail = ctypes.create_string_buffer(1024)
-        library().cudnnGetLastErrorString(detail, len(detail))
-        raise DeclinedError(f"{doing} gave status {status}: {detail.value.decode(errors='replace') or 'no detail'}")
+        raise DeclinedError(f"{doing} gave status {status}: {last_error() or 'no detail'}")
 
 
 class Descriptor:
@@ -103,7 +109,7 @@ class Descriptor:
             library().cudnnBackendCreateDescriptor(DESCRIPTORS[kind], ctypes.byref(self.pointer)), f"creating a {kind}"
         )
         for name, value in attributes.items():
-            self._set(name, value if isinstance(value, list | tuple) else [value])
+            self._set(name, value if isinstance(value, list | tuple | bytes) else [value])
 
     def __del__(self) -> None:
         if self.pointer:
@@ -128,6 +134,16 @@ class Descriptor:
         array = (TYPES[ATTRIBUTES[self.kind][name][1]][1] * most)()
         return array[: self._get(name, most, array)]
 
+    def names(self, name: str, most: int = 1) -> list[str]:
+        """An enumerator that is newer than our tables is given by its number."""
+        known = {number: text for text, number in ENUMS[ATTRIBUTES[self.kind][name][1]][1].items()}
+        return [known.get(number, str(number)) for number in self.numbers(name, most)]
+
+    def text(self, name: str) -> bytes:
+        array = ctypes.create_string_buffer(self.count(name) + 1)
+        self._get(name, len(array), array)
+        return array.value
+
     def descriptors(self, name: str, kind: str, most: int = 1) -> list["Descriptor"]:
         """cuDNN fills descriptors that the caller has made."""
         made = [Descriptor(kind) for _ in range(most)]
@@ -146,12 +162,12 @@ class Descriptor:
 
 def _array(kind: str, values: Sequence[Any]) -> Any:
     if kind in ENUMS:
-        values = [ENUMS[kind][1][value] for value in values]
+        values = [int(value) if value.isdecimal() else ENUMS[kind][1][value] for value in values]
     elif kind == "FRACTION":
         values = [(value, 1) for value in values]
     elif kind in ("BACKEND_DESCRIPTOR", "HANDLE"):
         values = [value.pointer for value in values]
-    return (TYPES[kind][1] * len(values))(*values)
+    return values if isinstance(values, bytes) else (TYPES[kind][1] * len(values))(*values)
 
 
 class Handle:

@@ -1,110 +1,96 @@
-"""Transcribes a backend graph into cuDNN's descriptors, plans it, and runs it."""
+"""Builds one of cuDNN's plans for a backend graph, and runs it."""
 
 import ctypes
 import json
+import struct
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache, partial
+from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 from . import cudnn_library
-from .cudnn_library import Descriptor, Handle, check
-from .cudnn_tables import ENUMS
+from .cudnn_engines import Config, Engines, Json
+from .cudnn_library import Descriptor, check
+from .driver import DeviceMemory
 from .errors import DeclinedError, RunError
 
-_NOTES = ENUMS["NUMERICAL_NOTE"][1]
-_LOSSY = {_NOTES[name] for name in ("REDUCED_PRECISION_REDUCTION", "FFT", "WINOGRAD")}
-_ROUNDS_F32 = {_NOTES["TENSOR_CORE"], _NOTES["DOWN_CONVERT_INPUTS"]}
-_LARGEST_OFFSET = 2**31 - 1
 _PLANS_KEPT = 512
 _PACKS_KEPT = 32
+_ALIGNMENT = 256
 
 
-def operation_graph(descriptors: Sequence[Mapping[str, Any]], handle: Handle | None = None) -> Descriptor:
-    """Without a handle this needs no GPU."""
-    made: list[Descriptor] = []
-    for entry in descriptors:
-        attributes = dict(entry["attributes"]) | {name: made[number] for name, number in entry["links"].items()}
-        if attributes.pop("VALUE", None) is not None:
-            attributes["IS_BY_VALUE"] = True
-        made.append(Descriptor(entry["type"], **attributes).finalize())
-    operations = [descriptor for descriptor in made if descriptor.kind.startswith("OPERATION_")]
-    return Descriptor("OPERATIONGRAPH", OPS=operations, **({"HANDLE": handle} if handle else {})).finalize()
+class _Supplies:
+    """The tensors that are no buffers of the call: numbers on the host, tables, and parts of the workspace."""
 
+    def __init__(self, graph: Json) -> None:
+        self.workspace, self._held = 0, list[Any]()
+        self._fixed: dict[int, int] = {}
+        self._offsets: dict[int, int] = {}
+        for tensor in (entry["attributes"] for entry in graph["descriptors"] if entry["type"] == "TENSOR"):
+            if "VALUE" in tensor:
+                self._held.append(
+                    (ctypes.c_float if tensor["DATA_TYPE"] == "FLOAT" else ctypes.c_int32)(tensor["VALUE"])
+                )
+                self._fixed[tensor["UNIQUE_ID"]] = ctypes.addressof(self._held[-1])
+            elif "TABLE" in tensor:
+                self._held.append(DeviceMemory(struct.pack(f"{len(tensor['TABLE'])}f", *tensor["TABLE"])))
+                self._fixed[tensor["UNIQUE_ID"]] = self._held[-1].address
+            elif "WORKSPACE" in tensor:
+                self._offsets[tensor["UNIQUE_ID"]] = self.workspace
+                self.workspace += -(-tensor["WORKSPACE"] // _ALIGNMENT) * _ALIGNMENT
 
-def engine_configs(graph: Descriptor, exact_f32: bool) -> Iterator[Descriptor]:
-    """In the order of cuDNN's heuristics, without those that would break the numerics contract."""
-    banned = _LOSSY | _ROUNDS_F32 if exact_f32 else _LOSSY
-    for mode in ("A", "FALLBACK"):
-        try:
-            heuristic = Descriptor("ENGINEHEUR", OPERATION_GRAPH=graph, MODE=mode).finalize()
-        except DeclinedError:
-            if mode == "FALLBACK":
-                raise
-            continue
-        for config in heuristic.descriptors("RESULTS", "ENGINECFG", heuristic.count("RESULTS")):
-            (engine,) = config.descriptors("ENGINE", "ENGINE")
-            if banned.isdisjoint(engine.numbers("NUMERICAL_NOTE", 16)):
-                yield config
-
-
-def _refuse_known_faults(graph: Mapping[str, Any], tensors: list[Mapping[str, Any]]) -> None:
-    for first, after, fault in graph["errata"]:
-        if tuple(map(int, first.split("."))) <= cudnn_library.version() < tuple(map(int, after.split("."))):
-            raise DeclinedError(f"in this version of cuDNN, {fault}")
-    for tensor in (tensor for tensor in tensors if not tensor.get("IS_VIRTUAL")):
-        if (
-            sum((size - 1) * stride for size, stride in zip(tensor["DIMENSIONS"], tensor["STRIDES"], strict=True))
-            > _LARGEST_OFFSET
-        ):
-            raise DeclinedError("a tensor reaches past the 32-bit offsets of cuDNN's kernels")
+    def variant_pack(self, addresses: tuple[int, ...], workspace: int) -> Descriptor:
+        places = dict(enumerate(addresses)) | self._fixed | {n: workspace + start for n, start in self._offsets.items()}
+        pointers = {"UNIQUE_IDS": list(places), "DATA_POINTERS": list(places.values())}
+        return Descriptor("VARIANT_PACK", **pointers, WORKSPACE=workspace + self.workspace).finalize()
 
 
 class BackendPlan:
-    def __init__(self, graph: Mapping[str, Any], device: int) -> None:
-        tensors = [entry["attributes"] for entry in graph["descriptors"] if entry["type"] == "TENSOR"]
-        _refuse_known_faults(graph, tensors)
-        self.device, self._lock = device, threading.Lock()
-        self._plan = self._first_that_builds(graph, cudnn_library.handle(device))
-        (self.workspace,) = self._plan.numbers("WORKSPACE_SIZE")
-        numbers = {tensor["UNIQUE_ID"]: ctypes.c_float(tensor["VALUE"]) for tensor in tensors if "VALUE" in tensor}
-        self._packs = lru_cache(_PACKS_KEPT)(partial(_variant_pack, numbers))
+    def __init__(self, graph: Json, device: int, config: Config | None = None, **source: Any) -> None:
+        """Builds from a config, with a `KERNEL_CACHE` if there is one, or else from a `JSON_REPRESENTATION`."""
+        self.device, self.config, self._lock = device, config, threading.Lock()
+        source |= {"ENGINE_CONFIG": config.descriptor} if config else {}
+        self._plan = Descriptor("EXECUTION_PLAN", HANDLE=cudnn_library.handle(device), **source).finalize()
+        supplies = _Supplies(graph)
+        self.workspace = supplies.workspace + self._plan.numbers("WORKSPACE_SIZE")[0]
+        self._packs = lru_cache(_PACKS_KEPT)(supplies.variant_pack)
+        self._execute = cudnn_library.library().cudnnBackendExecute
 
-    @staticmethod
-    def _first_that_builds(graph: Mapping[str, Any], handle: Handle) -> Descriptor:
-        refusal = DeclinedError("no engine takes this graph")
-        for config in engine_configs(operation_graph(graph["descriptors"], handle), graph["exact_f32"]):
-            try:
-                return Descriptor("EXECUTION_PLAN", HANDLE=handle, ENGINE_CONFIG=config).finalize()
-            except DeclinedError as error:
-                refusal = error
-        raise refusal
+    def saved(self) -> bytes:
+        """With the kernels that cuDNN compiled for it."""
+        return self._plan.text("JSON_REPRESENTATION")
 
     def execute(self, addresses: tuple[int, ...], workspace: int, stream: int) -> None:
         try:
             pack, handle = self._packs(addresses, workspace), cudnn_library.handle(self.device).on(stream)
             with self._lock:
-                status = cudnn_library.library().cudnnBackendExecute(handle.pointer, self._plan.pointer, pack.pointer)
-            check(status, "cudnnBackendExecute")
+                status = self._execute(handle.pointer, self._plan.pointer, pack.pointer)
+            if status:
+                check(status, "cudnnBackendExecute")
         except DeclinedError as error:
             raise RunError(f"cuDNN failed to run a plan that it had built: {error}") from None
 
 
-def _variant_pack(numbers: Mapping[int, ctypes.c_float], addresses: tuple[int, ...], workspace: int) -> Descriptor:
-    """Numbers are passed by their addresses on the host."""
-    ids, pointers = [*range(len(addresses)), *numbers], [*addresses, *map(ctypes.addressof, numbers.values())]
-    return Descriptor("VARIANT_PACK", UNIQUE_IDS=ids, DATA_POINTERS=pointers, WORKSPACE=workspace).finalize()
+def first_that_builds(engines: Engines, configs: Iterable[Config]) -> BackendPlan:
+    refusal = DeclinedError("no engine takes this graph")
+    for config in configs:
+        try:
+            return BackendPlan(engines.graph, engines.device, config)
+        except DeclinedError as error:
+            refusal = error
+    raise refusal
 
 
 @lru_cache(_PLANS_KEPT)
 def _plan_for(text: str, device: int) -> BackendPlan | str:
     try:
-        return BackendPlan(json.loads(text), device)
+        engines = Engines(json.loads(text), device)
+        return first_that_builds(engines, engines.wanted())
     except DeclinedError as error:
         return str(error)
 
 
-def plan_for(graph: Mapping[str, Any], device: int) -> BackendPlan:
+def plan_for(graph: Json, device: int) -> BackendPlan:
     """Equal graphs share one plan, and one refusal."""
     outcome = _plan_for(json.dumps(graph), device)
     if isinstance(outcome, str):

@@ -69,3 +69,23 @@ def bind_context(index: int) -> None:
 
 def is_capturing(stream: int) -> bool:
     return bool(call("cuStreamIsCapturing", stream))
+
+
+def current_device() -> int:
+    """That of the thread's context, which PyTorch and the CUDA runtime set, or else the first."""
+    status, device = api().cuCtxGetDevice()
+    return 0 if status else int(device)
+
+
+class DeviceMemory:
+    """An allocation of our own, for the few constants that no caller provides."""
+
+    def __init__(self, content: bytes) -> None:
+        self._free, self.address = api().cuMemFree, 0
+        self.address = int(call("cuMemAlloc", len(content)))
+        call("cuMemcpyHtoD", self.address, content, len(content))
+        call("cuStreamSynchronize", 0)  # the copy may return before it is done
+
+    def __del__(self) -> None:
+        if self.address:
+            self._free(self.address)

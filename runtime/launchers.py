@@ -1,7 +1,10 @@
 """Makes each kind of launch ready, so that a call only adds addresses."""
 
+import ctypes
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from functools import lru_cache
+from operator import itemgetter
+from typing import TYPE_CHECKING
 
 from .aten import AtenProgram
 from .driver import Gpu
@@ -11,6 +14,11 @@ from .program import Call, Json, Launcher
 
 if TYPE_CHECKING:
     import torch
+
+    from .cudnn_plans import BackendPlan
+
+_ARGUMENTS_KEPT = 32
+_BITS = {1: ctypes.c_int8, 2: ctypes.c_int16, 4: ctypes.c_int32, 8: ctypes.c_int64}
 
 
 def tensor_at(buffer: Json, owners: Sequence["torch.Tensor"]) -> "torch.Tensor":
@@ -31,30 +39,51 @@ def on_tensors(
 
 
 def on_gpu(gpu: Gpu, kernels: Mapping[str, KernelBinary], callee: Json, launch: Json) -> Launcher:
-    places = [(buffer["base"], buffer["offset"]) for buffer in launch["buffers"]]
     if callee["kind"] == "aten":
         return on_tensors(AtenProgram(callee["program"]).run, launch, "aten")
     if callee["kind"] == "backend":
         from .cudnn_plans import plan_for
 
-        plan = plan_for(callee, gpu.index)
-
-        def execute(call: Call) -> None:
-            plan.execute(tuple(call.addresses[base] + offset for base, offset in places), call.workspace, call.stream)
-
-        return Launcher(execute, "backend", plan.workspace)
+        return on_cudnn(plan_for(callee, gpu.index), launch)
     if callee["key"] not in kernels:
         raise RunError(f"the kernel for {launch['label']} was not built; compile without build=False")
-    return _kernel(kernels[callee["key"]].function(), places, launch["sizes"], gpu.sm_count)
+    return on_kernel(kernels[callee["key"]], launch, gpu.sm_count)
 
 
-def _kernel(function: Callable[..., Any], places: list[tuple[int, int]], sizes: list[int], sm_count: int) -> Launcher:
+def _addresses_for(launch: Json) -> Callable[[Sequence[int]], tuple[int, ...]]:
+    places = [(buffer["base"], buffer["offset"]) for buffer in launch["buffers"]]
+    if len(places) > 1 and not any(offset for _, offset in places):
+        return itemgetter(*(base for base, _ in places))
+    return lambda addresses: tuple([addresses[base] + offset for base, offset in places])
+
+
+def on_cudnn(plan: "BackendPlan", launch: Json) -> Launcher:
+    addresses_of = _addresses_for(launch)
+
+    def execute(call: Call) -> None:
+        plan.execute(addresses_of(call.addresses), call.workspace, call.stream)
+
+    return Launcher(execute, "backend", plan.workspace, _reads_host(launch))
+
+
+def on_kernel(kernel: KernelBinary, launch: Json, sm_count: int) -> Launcher:
     import tvm_ffi
 
-    converted = tvm_ffi.convert(sizes)
+    function, sizes, addresses_of = kernel.function(), tvm_ffi.convert(launch["sizes"]), _addresses_for(launch)
+    converted = lru_cache(_ARGUMENTS_KEPT)(tvm_ffi.convert)
+    numbers = [(n, _BITS[buffer["bytes"]]) for n, buffer in enumerate(launch["buffers"]) if buffer["by_value"]]
 
-    def launch(call: Call) -> None:
-        addresses = call.addresses
-        function([addresses[base] + offset for base, offset in places], converted, sm_count, call.stream)
+    def start(call: Call) -> None:
+        function(converted(addresses_of(call.addresses)), sizes, sm_count, call.stream)
 
-    return Launcher(launch, "kernel")
+    def start_with_numbers(call: Call) -> None:
+        addresses = list(addresses_of(call.addresses))
+        for position, bits in numbers:
+            addresses[position] = bits.from_address(addresses[position]).value
+        function(converted(tuple(addresses)), sizes, sm_count, call.stream)
+
+    return Launcher(start_with_numbers if numbers else start, "kernel", reads_host=bool(numbers))
+
+
+def _reads_host(launch: Json) -> bool:
+    return any(buffer["by_value"] for buffer in launch["buffers"])

@@ -6,7 +6,8 @@
     sizes       polynomials, [[factor, atom, ...], ...]; an atom is a name, or ["floordiv" | "max", size, size].
                 Anywhere else, {"$": n} stands for the value of size n
     assumes     {"size", "text"}; a call that makes one of these sizes negative is refused
-    arguments   {"size"}, or a tensor {"dtype", "shape", "strides", "align"} and whether it is "written"
+    arguments   {"size"}, or a tensor {"dtype", "shape", "strides", "align", "bytes" of an element}, whether it is
+                "written", and whether it is one number on the host, passed "by_value"
     outputs     tensors to allocate
     arena       bytes of temporary memory
     steps       each a list of alternatives {"scratch", "launches"}; a launch is {"callee", "buffers", "sizes", ...}
@@ -24,7 +25,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .errors import ArgumentError, DeclinedError, DeclinedWarning, RunError
+from .errors import ArgumentError, DeclinedError, DeclinedWarning
 from .kernels import KernelBinary
 
 Json = dict[str, Any]
@@ -42,7 +43,7 @@ class Program:
 class Call:
     """What differs from one call to the next, by allocation."""
 
-    addresses: list[int]
+    addresses: Sequence[int]
     owners: Sequence[Any]
     stream: int
     workspace: int
@@ -53,6 +54,8 @@ class Launcher:
     run: Callable[[Call], None]
     kind: str
     workspace: int = 0
+    reads_host: bool = False
+    """Whether it takes a number by value, which a replayed CUDA graph would not read again."""
 
 
 Prepare = Callable[[Json, Json], Launcher]
@@ -100,6 +103,7 @@ class Binding:
         self.outputs: list[Json] = self.resolve(plan["outputs"])
         self.returns: list[Json] = self.resolve(plan["returns"])
         self.launchers: list[Launcher] = []
+        self.launches: list[Json] = []
         self.workspace_offset = self.memory = 0
 
     def resolve(self, data: Any) -> Any:
@@ -126,11 +130,12 @@ class Binding:
 
         chosen = [self._first_ready(step, ready) for step in self._plan["steps"]]
         self.launchers = [launcher for _, launchers in chosen for launcher in launchers]
-        used = self.resolve(self._plan["arena"]) + max((scratch for scratch, _ in chosen), default=0)
+        self.launches = [launch for alternative, _ in chosen for launch in alternative["launches"]]
+        used = self.resolve(self._plan["arena"]) + max((self.resolve(own["scratch"]) for own, _ in chosen), default=0)
         self.workspace_offset = -(-used // _WORKSPACE_ALIGNMENT) * _WORKSPACE_ALIGNMENT
         self.memory = self.workspace_offset + max((launcher.workspace for launcher in self.launchers), default=0)
 
-    def _first_ready(self, step: list[Json], ready: Callable[[Json], Launcher]) -> tuple[int, list[Launcher]]:
+    def _first_ready(self, step: list[Json], ready: Callable[[Json], Launcher]) -> tuple[Json, list[Launcher]]:
         reasons: list[str] = []
         for alternative in step:
             try:
@@ -141,5 +146,5 @@ class Binding:
                 continue
             for reason in reasons:
                 warnings.warn(f"{reason}. It runs on cudnnc's own kernels instead", DeclinedWarning, stacklevel=2)
-            return self.resolve(alternative["scratch"]), launchers
-        raise RunError(f"{'; '.join(reasons)}. No other engine takes it; compile with prefer='aten'")
+            return alternative, launchers
+        raise DeclinedError(f"{'; '.join(reasons)}. No other engine takes it")

@@ -41,14 +41,15 @@ class Replayer:
     def __init__(self, launchers: Sequence[Launcher]) -> None:
         self._launchers, kinds = launchers, {launcher.kind for launcher in launchers}
         self._replays = len(launchers) >= SHORTEST_PLAN and "aten" not in kinds
+        self._replays = self._replays and not any(launcher.reads_host for launcher in launchers)
         self._minds_capture = self._replays or "backend" in kinds
         self._seen: OrderedDict[tuple[Any, ...], _Graph | None] = OrderedDict()
         self._lock = threading.Lock()
 
-    def launch(self, call: Call) -> None:
+    def launch(self, call: Call, replay: bool = True) -> None:
         if self._minds_capture and driver.is_capturing(call.stream):
             _captured_by_users.update(self._launchers)
-        elif self._replays and self._replayed(call):
+        elif self._replays and replay and self._replayed(call):
             return
         for launcher in self._launchers:
             launcher.run(call)

@@ -20,6 +20,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    if config.option.build_kernels:
+        os.environ["CUDNNC_TESTS_BUILD_KERNELS"] = "1"
     if "PYTEST_XDIST_WORKER" in os.environ:
         torch.set_num_threads(1)
 

@@ -13,7 +13,7 @@ from suite.attention import qkv
 
 from cudnnc.dialects.backend import BACKEND, DescriptorOp
 from cudnnc.frontends import fx
-from cudnnc.runtime import cudnn_plans, cudnn_tables
+from cudnnc.runtime import cudnn_engines, cudnn_plans, cudnn_tables
 from cudnnc.runtime.errors import DeclinedError
 from cudnnc.runtime.program import Binding
 
@@ -36,14 +36,14 @@ def test_cudnn_finalizes_the_graph(name):
     graphs = backend_graphs(case.function, case.inputs(), **case.options)
     assert graphs
     for graph in graphs:
-        assert cudnn_plans.operation_graph(graph["descriptors"]).pointer
+        assert cudnn_engines.operation_graph(graph["descriptors"]).pointer
 
 
 def test_cudnn_really_checks_what_it_finalizes():
     (graph,) = backend_graphs(F.scaled_dot_product_attention, qkv(1, 2, 16, 16, 32))
     graph["descriptors"][0]["attributes"]["DIMENSIONS"][-1] += 8
     with pytest.raises(DeclinedError, match="MATMUL"):
-        cudnn_plans.operation_graph(graph["descriptors"])
+        cudnn_engines.operation_graph(graph["descriptors"])
 
 
 def header_constants():
@@ -61,7 +61,7 @@ def test_the_tables_agree_with_the_header():
     ours |= {f"TYPE_{name}": value for name, (value, _) in cudnn_tables.TYPES.items()}
     ours |= {prefix + name: value for prefix, values in cudnn_tables.ENUMS.values() for name, value in values.items()}
     ours |= {
-        f"ATTR_{kind}_{name}": value
+        f"ATTR_{kind.replace('BACKWARD', 'BWD').replace('NORM_FORWARD', 'NORM_FWD')}_{name}": value
         for kind, table in cudnn_tables.ATTRIBUTES.items()
         for name, (value, _) in table.items()
     }
@@ -71,7 +71,7 @@ def test_the_tables_agree_with_the_header():
 
 def test_the_runtime_knows_every_name_of_the_dialect():
     for op in (op for op in BACKEND.operations if issubclass(op, DescriptorOp)):
-        names = {*op.ports, *op.optional_ports, *op.declared_params()} - {"symbol", "given_ports", "value"}
+        names = {*op.ports, *op.optional_ports, *op.declared_params()} - {"symbol", "given_ports", "value", "table", "workspace"}
         assert {name.upper() for name in names} <= set(
             cudnn_tables.ATTRIBUTES[op.name.removeprefix("backend.").upper()]
         )

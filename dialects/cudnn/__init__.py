@@ -4,18 +4,34 @@ from xdsl.ir import Dialect
 
 from ..syntax import ValueAttr
 from ..tensor import SizeType, TensorType
-from .base import TensorOp
-from .contractions import ConvOp, MatmulOp, PoolOp, ProductOp, SdpaOp, WindowOp
-from .elementwise import ConcatenateOp, ConstantOp, GatherOp, IotaOp, PadOp, PointwiseOp, ScatterOp
+from .activations import ActivationOp, PositionOp
+from .attention import AttentionOp, SdpaBackwardOp, SdpaOp
+from .base import CompositeOp, TensorOp
+from .contractions import (
+    ConvDataGradientOp,
+    ConvFilterGradientOp,
+    ConvGradientOp,
+    ConvOp,
+    GroupedMatmulOp,
+    MatmulOp,
+    PoolOp,
+    ProductOp,
+    WindowOp,
+)
+from .elementwise import ByValueOp, ConcatenateOp, ConstantOp, GatherOp, IotaOp, PadOp, PointwiseOp, ScatterOp
 from .graph import AliasOp, AtenOp, FunctionOp, GraphOp, OutputOp, ReturnOp, SizeOp, WriteOp, function_of
+from .norms import NormalizationOp, NormalizeBackwardOp, NormalizeOp
 from .rows import LayerNormOp, NormOp, ReduceOp, RmsNormOp, RowOp, SoftmaxOp
 from .views import BijectiveViewOp, BroadcastOp, PermuteOp, ReshapeOp, SliceOp, ViewOp
 
 __all__ = [
-    "CUDNN", "AliasOp", "AtenOp", "BijectiveViewOp", "BroadcastOp", "ConcatenateOp", "ConstantOp", "ConvOp",
-    "FunctionOp", "GatherOp", "GraphOp", "IotaOp", "LayerNormOp", "MatmulOp", "NormOp", "OutputOp", "PadOp",
-    "PermuteOp", "PointwiseOp", "PoolOp", "ProductOp", "ReduceOp", "ReshapeOp", "ReturnOp", "RmsNormOp", "RowOp",
-    "ScatterOp", "SdpaOp", "SizeOp", "SliceOp", "SoftmaxOp", "TensorOp", "ViewOp", "WindowOp", "WriteOp", "function_of",
+    "CUDNN", "ActivationOp", "AliasOp", "AtenOp", "AttentionOp", "BijectiveViewOp", "BroadcastOp", "ByValueOp",
+    "CompositeOp", "ConcatenateOp", "ConstantOp", "ConvDataGradientOp", "ConvFilterGradientOp", "ConvGradientOp",
+    "ConvOp", "FunctionOp", "GatherOp", "GraphOp", "GroupedMatmulOp", "IotaOp", "LayerNormOp", "MatmulOp", "NormOp",
+    "NormalizationOp", "NormalizeBackwardOp", "NormalizeOp", "OutputOp", "PadOp", "PermuteOp", "PointwiseOp",
+    "PoolOp", "PositionOp", "ProductOp", "ReduceOp", "ReshapeOp", "ReturnOp", "RmsNormOp", "RowOp", "ScatterOp",
+    "SdpaBackwardOp", "SdpaOp", "SizeOp", "SliceOp", "SoftmaxOp", "TensorOp", "ViewOp", "WindowOp", "WriteOp",
+    "function_of",
 ]  # fmt: skip
 
 CUDNN = Dialect(
@@ -23,9 +39,11 @@ CUDNN = Dialect(
     [
         *(GraphOp, ReturnOp, SizeOp, OutputOp, AliasOp, WriteOp, AtenOp),
         *(ReshapeOp, PermuteOp, BroadcastOp, SliceOp),
-        *(PointwiseOp, ConstantOp, IotaOp, ConcatenateOp, PadOp, GatherOp, ScatterOp),
+        *(PointwiseOp, ConstantOp, ByValueOp, IotaOp, ConcatenateOp, PadOp, GatherOp, ScatterOp),
         *(ReduceOp, SoftmaxOp, LayerNormOp, RmsNormOp),
-        *(MatmulOp, ConvOp, PoolOp, SdpaOp),
+        *(MatmulOp, ConvOp, PoolOp),
+        *(SdpaOp, SdpaBackwardOp, ConvDataGradientOp, ConvFilterGradientOp, GroupedMatmulOp),
+        *(NormalizeOp, NormalizeBackwardOp, ActivationOp, PositionOp),
     ],
     [TensorType, SizeType, ValueAttr],
 )

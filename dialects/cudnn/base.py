@@ -9,13 +9,13 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.traits import Pure
 
 from ..errors import InvalidError
-from ..op import Op, traits
+from ..op import TEXT, Op, Param, traits
 from ..sizes import Size, Sizes, at_least, bounds
 from ..tensor import MAX_RANK, Declared, Tensor, TensorType, is_known, tensor_of
 
 
 class TensorOp(Op):
-    """A pure function from tensors to one tensor."""
+    """A pure function from tensors to one tensor, or for a `CompositeOp` to several."""
 
     traits = traits(Pure())
 
@@ -28,13 +28,26 @@ class TensorOp(Op):
         """The result's shape and dtype. Raises `InvalidError` if the operands do not fit together."""
         raise NotImplementedError
 
-    def inferred(self) -> Tensor:
-        operands = [tensor_of(operand) for operand in self.operands]
-        for operand in operands:
+    @property
+    def result_names(self) -> tuple[str, ...]:
+        return ("the result",)
+
+    def infer_results(self) -> list[Tensor]:
+        return [self.infer(*self.inputs)]
+
+    def inferred(self) -> list[Tensor]:
+        for operand in self.inputs:
             self.require(self.moves_only or operand.dtype.kind != "opaque", f"cannot compute on {operand.dtype}")
-        result = self.infer(*operands)
-        _check_declared(result, self)
-        return result
+        results = self.infer_results()
+        for result in results:
+            _check_declared(result, self)
+        return results
+
+    def converts_result(self, position: int) -> bool:
+        return self.converts
+
+    def check_declaration(self, position: int, declared: Declared) -> None:
+        """What Frontend's convention asks of a result before anything is inferred."""
 
     @property
     def output(self) -> Tensor:
@@ -45,17 +58,25 @@ class TensorOp(Op):
         return [tensor_of(operand) for operand in self.operands]
 
     def check(self) -> None:
-        declared = self.result.type
-        if not isinstance(declared, TensorType) or not all(isinstance(v.type, TensorType) for v in self.operands):
+        declared = [value.type.data for value in self.results if isinstance(value.type, TensorType)]
+        if len(declared) < len(self.results) or not all(isinstance(v.type, TensorType) for v in self.operands):
             raise InvalidError("takes and returns tensors", self)
+        self.require(len(declared) == len(self.result_names), f"has the results ({', '.join(self.result_names)})")
         if not all(map(is_known, self.operands)):
             return
-        inferred = self.inferred()
-        shape, dtype = declared.data.shape, declared.data.dtype
-        if shape not in (None, inferred.shape):
-            raise InvalidError(f"the result is declared as {list(shape or ())}, but is {list(inferred.shape)}", self)
-        if dtype and dtype != inferred.dtype and (not self.converts or dtype.kind == "opaque"):
-            raise InvalidError(f"the result is declared as {dtype}, but is {inferred.dtype}", self)
+        for position, (name, own, inferred) in enumerate(
+            zip(self.result_names, declared, self.inferred(), strict=True)
+        ):
+            if own.shape not in (None, inferred.shape):
+                raise InvalidError(
+                    f"{name} is declared as {list(own.shape or ())}, but is {list(inferred.shape)}", self
+                )
+            if (
+                own.dtype
+                and own.dtype != inferred.dtype
+                and (not self.converts_result(position) or own.dtype.kind == "opaque")
+            ):
+                raise InvalidError(f"{name} is declared as {own.dtype}, but is {inferred.dtype}", self)
 
     def broadcast(self, operands: Sequence[Tensor], shapes: Sequence[Sizes] | None = None) -> Sizes:
         """The shape that operands of equal rank stretch to along their axes of size 1."""
@@ -80,6 +101,53 @@ class TensorOp(Op):
 
     def require_length(self, name: str, values: Sequence[object], length: int) -> None:
         self.require(len(values) == length, f"'{name}' needs {length} entries, not {len(values)}")
+
+
+class CompositeOp(TensorOp):
+    """An op that cuDNN may run whole. For every other engine, the gate takes it apart into simpler ops."""
+
+    result_count = None
+    converts = True
+    fixed_results: ClassVar[tuple[str, ...]] = ("the result",)
+    optional_results: ClassVar[tuple[str, ...]] = ()
+    outputs = Param(TEXT.tuple(), ())
+    """The optional results that follow the fixed ones."""
+
+    @property
+    def result_names(self) -> tuple[str, ...]:
+        return (*self.fixed_results, *self.outputs)
+
+    @property
+    def named_results(self) -> dict[str, SSAValue]:
+        return dict(zip(self.result_names, self.results, strict=True))
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        """The named operands."""
+        return {name: tensor_of(value) for name, value in self.named_operands.items()}
+
+    def infer_named(self) -> dict[str, Tensor]:
+        """Every result that these operands allow."""
+        return {self.fixed_results[0]: self.infer(*self.inputs)}
+
+    def infer_results(self) -> list[Tensor]:
+        possible = self.infer_named()
+        for name in self.outputs:
+            known = name in self.optional_results and self.outputs.count(name) == 1
+            self.require(
+                known, f"'outputs' lists each of ({', '.join(self.optional_results)}) at most once, not '{name}'"
+            )
+            self.require(name in possible, f"lacks the operands for the result '{name}'")
+        return [possible[name] for name in self.result_names]
+
+    def require_together(self, *ports: str) -> None:
+        given = [port in self.given_ports for port in ports]
+        self.require(all(given) or not any(given), f"takes {', '.join(ports)} together or not at all")
+
+    def require_scalars(self, *ports: str) -> None:
+        for port, tensor in self.tensors.items():
+            fits = port not in ports or tensor.shape == (1,) * self.inputs[0].rank
+            self.require(fits, f"{port} must be one number, of rank {self.inputs[0].rank}, not {tensor}")
 
 
 def _listed(operands: Sequence[Tensor]) -> str:

@@ -1,10 +1,16 @@
-"""Matrix products, sliding windows and attention. Each accumulates 16-bit floats in f32."""
+"""Matrix products and sliding windows. Each accumulates 16-bit floats in f32."""
 
-from ..dtypes import BOOL
-from ..op import FLAG, NATURAL, NUMBER, POSITIVE, Param, one_of
-from ..sizes import Size, Sizes, at_least
+from ..dtypes import BOOL, I32
+from ..op import FLAG, NATURAL, POSITIVE, SIZE, Param, one_of
+from ..sizes import Size, Sizes, at_least, product
 from ..tensor import Tensor
-from .base import TensorOp
+from .base import CompositeOp, TensorOp
+
+
+def _require_factors(op: TensorOp, left: Tensor, right: Tensor) -> None:
+    same = left.dtype == right.dtype != BOOL or (left.dtype.is_float8 and right.dtype.is_float8)
+    op.require(same, f"{left} and {right} must have one numeric dtype; cast one")
+    op.require(left.rank == right.rank, f"{left} and {right} must have one rank")
 
 
 class ProductOp(TensorOp):
@@ -25,8 +31,7 @@ class ProductOp(TensorOp):
 
     def infer(self, *operands: Tensor) -> Tensor:
         left, right = operands[:2]
-        self.require(left.dtype == right.dtype != BOOL, f"{left} and {right} must have one numeric dtype; cast one")
-        self.require(left.rank == right.rank, f"{left} and {right} must have one rank")
+        _require_factors(self, left, right)
         shape = self.product_shape(left, right)
         for bias in operands[2:]:
             self.require_stretches("the bias", bias, shape)
@@ -69,6 +74,12 @@ class WindowOp(TensorOp):
             counts.append(room // self.stride[axis] + 1)
         return tuple(counts)
 
+    def convolved(self, image: Tensor, weights: Tensor, groups: int) -> Sizes:
+        positions = self.positions(image, weights.shape[2:])
+        fits = image.shape[1] == weights.shape[1] * groups and weights.shape[0] % groups == 0
+        self.require(fits, f"the channels of {image} do not fit the filter {weights} in {groups} group(s)")
+        return (image.shape[0], weights.shape[0], *positions)
+
     def image_position(self, position: Sizes, tap: Sizes) -> Sizes:
         """Where a tap of the window at this position falls. It may lie in the padding."""
         axes = zip(position, self.stride, tap, self.dilation, self.pad_low, strict=True)
@@ -91,10 +102,83 @@ class ConvOp(ProductOp, WindowOp):
         return Tensor(weights.shape[1:], weights.dtype).numel
 
     def product_shape(self, left: Tensor, right: Tensor) -> Sizes:
-        positions = self.positions(left, right.shape[2:])
-        fits = left.shape[1] == right.shape[1] * self.groups and right.shape[0] % self.groups == 0
-        self.require(fits, f"the channels of {left} do not fit the filter {right} in {self.groups} group(s)")
-        return (left.shape[0], right.shape[0], *positions)
+        return self.convolved(left, right, self.groups)
+
+
+class ConvGradientOp(CompositeOp, WindowOp):
+    """A gradient of the `cudnn.conv_fprop` that has the same parameters. `size` is the result's spatial size."""
+
+    groups = Param(POSITIVE, 1)
+    size = Param(SIZE.tuple())
+    tf32 = Param(FLAG, False)
+
+    def require_loss(self, loss: Tensor, image: Tensor, weights: Tensor) -> None:
+        shape = self.convolved(image, weights, self.groups)
+        self.require(
+            loss.shape == shape, f"the loss is {loss}, and {image} with the filter {weights} gives {list(shape)}"
+        )
+
+
+class ConvDataGradientOp(ConvGradientOp):
+    """`cudnn.conv_dgrad(%dy, %w) {stride = [1], dilation = [1], pad_low = [1], pad_high = [1], size = [8]}`"""
+
+    name = "cudnn.conv_dgrad"
+    ports = ("loss", "filter")
+
+    def infer(self, *operands: Tensor) -> Tensor:
+        loss, weights = operands
+        _require_factors(self, loss, weights)
+        self.require_length("size", self.size, max(loss.rank - 2, 1))
+        image = Tensor((*loss.shape[:1], product(weights.shape[1:2]) * self.groups, *self.size), loss.dtype)
+        self.require_loss(loss, image, weights)
+        return image
+
+
+class ConvFilterGradientOp(ConvGradientOp):
+    """`cudnn.conv_wgrad(%x, %dy) {stride = [1], dilation = [1], pad_low = [1], pad_high = [1], size = [3]}`"""
+
+    name = "cudnn.conv_wgrad"
+    ports = ("image", "loss")
+
+    def infer(self, *operands: Tensor) -> Tensor:
+        image, loss = operands
+        _require_factors(self, image, loss)
+        self.require_length("size", self.size, max(loss.rank - 2, 1))
+        weights = Tensor((*loss.shape[1:2], product(image.shape[1:2]) // self.groups, *self.size), loss.dtype)
+        self.require_loss(loss, image, weights)
+        return weights
+
+
+class GroupedMatmulOp(CompositeOp):
+    """Rows of `[1, T, K]` from `offsets[g]` up to the next offset, times matrix `g mod E` of `[E, K, N]`.
+
+    With `token_index` alone, row `r` is token `token_index[r]`. With `token_ks` too, row `r` is token `r`, and its
+    product is row `token_index[r] * top_k + token_ks[r]` of the result.
+
+        cudnn.grouped_matmul(%tokens, %weights, %offsets)
+    """
+
+    name = "cudnn.grouped_matmul"
+    ports = ("tokens", "weights", "offsets")
+    optional_ports = ("token_index", "token_ks")
+    top_k = Param(POSITIVE, 1)
+
+    def infer(self, *operands: Tensor) -> Tensor:
+        tokens, weights, offsets, *routing = operands
+        _require_factors(self, tokens, weights)
+        fits = tokens.rank == 3 and tokens.shape[0] == 1 and tokens.shape[2] == weights.shape[1]
+        self.require(fits, f"takes tokens [1, T, K] and weights [E, K, N], not {tokens} and {weights}")
+        fits = offsets.shape[1:] == (1, 1) and weights.shape[0] != 0 and offsets.shape[0] % weights.shape[0] == 0
+        self.require(
+            fits and offsets.dtype == I32, f"the offsets must be i32[B * {weights.shape[0]}, 1, 1], not {offsets}"
+        )
+        self.require(self.given_ports != ("token_ks",), "token_ks needs token_index")
+        rows = routing[0].numel if len(routing) == 1 else tokens.shape[1]
+        for name, index in zip(self.given_ports, routing, strict=True):
+            self.require(
+                (index.shape, index.dtype) == ((1, rows, 1), I32), f"{name} must be i32[1, {rows}, 1], not {index}"
+            )
+        return Tensor((1, rows, weights.shape[2]), tokens.dtype)
 
 
 class PoolOp(WindowOp):
@@ -112,41 +196,3 @@ class PoolOp(WindowOp):
         (image,) = operands
         self.require(image.dtype.kind == "float", f"needs a float image, not {image}")
         return Tensor((*image.shape[:2], *self.positions(image, self.window)), image.dtype)
-
-
-class SdpaOp(TensorOp):
-    """`softmax(scale * q @ k.T + bias) @ v` over `[batch, heads, sequence, head dim]`; heads may share keys.
-
-    Query `i` sees key `j` if `mask` allows it and `i - left <= j <= i + right`, where `i` is shifted so that the last
-    query is on the last key if `anchor` is "end". A query that sees no key gives zeros.
-
-        cudnn.sdpa(%q, %k, %v, mask = %m) {scale = 0.125, right = 0}
-    """
-
-    name = "cudnn.sdpa"
-    ports = ("q", "k", "v")
-    optional_ports = ("bias", "mask")
-    scale = Param(NUMBER)
-    left = Param(NATURAL.optional(), None)
-    right = Param(NATURAL.optional(), None)
-    anchor = Param(one_of(["start", "end"]), "start")
-
-    @property
-    def score_shape(self) -> Sizes:
-        q, k = self.inputs[:2]
-        return (*q.shape[:3], k.shape[2])
-
-    def infer(self, *operands: Tensor) -> Tensor:
-        q, k, v = operands[:3]
-        for name, operand in zip(self.ports, operands, strict=False):
-            self.require(operand.rank == 4, f"{name} must be [batch, heads, sequence, head dim], not {operand}")
-            self.require(operand.dtype == q.dtype and q.dtype.kind == "float", "q, k and v must have one float dtype")
-        self.require(k.shape[:3] == v.shape[:3], f"k is {k} and v is {v}; only their head dims may differ")
-        self.require((q.shape[0], q.shape[3]) == (k.shape[0], k.shape[3]), f"{q} and {k} differ in batch or head dim")
-        shared = q.shape[1] == k.shape[1] or (k.shape[1] != 0 and q.shape[1] % k.shape[1] == 0)
-        self.require(shared, f"the heads of {q} must be a multiple of those of {k}")
-        for name, operand in zip(self.given_ports, operands[3:], strict=True):
-            self.require_stretches(f"the {name}", operand, self.score_shape)
-            kind = "bool" if name == "mask" else "float"
-            self.require(operand.dtype.kind == kind, f"the {name} must be a {kind} tensor, not {operand}")
-        return Tensor((*q.shape[:3], v.shape[3]), q.dtype)

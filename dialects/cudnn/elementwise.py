@@ -26,8 +26,8 @@ MODES: dict[str, Mode] = {
     **_modes("sigmoid silu gelu gelu_tanh floor ceil round trunc", Mode(1, ("float",))),
     **_modes("neg abs relu", Mode(1, ("float", "int"))),
     **_modes("div pow atan2", Mode(2, ("float",))),
-    **_modes("add sub mul maximum minimum", Mode(2, ("float", "int"))),
-    **_modes("floor_divide remainder fmod", Mode(2, ("int",))),
+    **_modes("add sub mul maximum minimum fmod", Mode(2, ("float", "int"))),
+    **_modes("floor_divide remainder bitwise_right_shift", Mode(2, ("int",))),
     **_modes("bitwise_and bitwise_or bitwise_xor", Mode(2, ("int", "bool"))),
     **_modes("bitwise_not", Mode(1, ("int", "bool"))),
     **_modes("eq ne lt le gt ge", Mode(2, ("float", "int"), compares=True)),
@@ -41,6 +41,7 @@ class PointwiseOp(TensorOp):
     """Converts its operands to `compute`, applies `mode`, and converts the outcome to the result's dtype.
 
     Arithmetic on 16-bit floats runs in f32, and a fused kernel may keep that precision. Only `cast` always rounds.
+    A finite value that is too large for an 8-bit float becomes its largest. `where` takes all but 0 as true.
 
         cudnn.pointwise(%x, %bias) {mode = "add"}
     """
@@ -50,6 +51,8 @@ class PointwiseOp(TensorOp):
     converts = True
     mode = Param(one_of(MODES))
     compute = Param(DTYPE.optional(), None)
+    saturate = Param(FLAG, False)
+    """Whether an integer result is the nearest that its dtype holds, as in cuDNN. Otherwise it truncates and wraps."""
 
     @property
     def compute_dtype(self) -> DType:
@@ -58,9 +61,6 @@ class PointwiseOp(TensorOp):
     def infer(self, *operands: Tensor) -> Tensor:
         mode = MODES[self.mode]
         self.require(len(operands) == mode.arity, f"{self.mode} takes {mode.arity} operand(s), not {len(operands)}")
-        self.require(
-            self.mode != "where" or operands[0].dtype == BOOL, f"the condition must be bool, not {operands[0]}"
-        )
         compute = self.compute_dtype
         self.require(compute.kind in mode.takes, f"{self.mode} computes in {' or '.join(mode.takes)}, not in {compute}")
         return Tensor(self.broadcast(operands), BOOL if mode.compares else compute)
@@ -84,6 +84,18 @@ class ConstantOp(TensorOp):
         self.require(self.dtype.kind != "opaque", f"cannot make a {self.dtype}")
         self.require(_converts_to(self.value, self.dtype), f"{self.value} is no {self.dtype}")
         return Tensor(self.shape, self.dtype)
+
+
+class ByValueOp(TensorOp):
+    """The number in an argument that the graph takes `by_value`. `cudnn.by_value(%epsilon) {shape = [1, 1]}`"""
+
+    name = "cudnn.by_value"
+    ports = ("argument",)
+    shape = Param(SIZE.tuple())
+
+    def infer(self, *operands: Tensor) -> Tensor:
+        self.require(operands[0].numel == 1 and set(self.shape) <= {1}, "takes and gives one number")
+        return Tensor(self.shape, operands[0].dtype)
 
 
 class IotaOp(TensorOp):

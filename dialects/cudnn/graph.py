@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from dataclasses import astuple, fields
-from typing import Self
+from typing import Self, cast
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import BlockArgument
@@ -14,10 +14,12 @@ from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
 
 from ..errors import InvalidError
-from ..op import DTYPE, FLAG, NATURAL, SIZE, TEXT, Kind, Op, Param, parse_arguments, print_arguments, traits
+from ..op import DTYPE, FLAG, NATURAL, SIZE, TEXT, Kind, Op, Param, one_of, parse_arguments, print_arguments, traits
 from ..sizes import Size, Symbol, at_least, terms
 from ..syntax import DECLARED_SYMBOLS, FUNCTIONS, WORDS, Value, parse_entries, print_entries
 from ..tensor import SizeType, TensorType, is_known, may_overlap, tensor_of
+from .base import TensorOp
+from .elementwise import ByValueOp
 
 _SYMBOL_FACTS = [field.name for field in fields(Symbol)[1:]]
 
@@ -36,6 +38,8 @@ class FunctionOp(Op):
     symbol_table = Param(Kind[Value]("a symbol", _is_symbol).tuple(), ())
     assumes = Param(SIZE.tuple(), ())
     """Sizes that the computation takes to be 0 or more. A call that makes one negative is refused."""
+    by_value = Param(NATURAL.tuple(), ())
+    """The arguments that are one number in the host's memory."""
 
     @property
     def symbols(self) -> list[Symbol]:
@@ -74,6 +78,7 @@ class FunctionOp(Op):
         for position, argument in enumerate(self.block.args):
             shaped = isinstance(argument.type, TensorType) and argument.type.data.shape is not None
             self.require(shaped or isinstance(argument.type, SizeType), f"argument {position} needs a shape")
+        self.require(all(n < len(self.block.args) for n in self.by_value), "'by_value' lists positions of arguments")
         sources = self.symbol_sources()
         names = [symbol.name for symbol in self.symbols]
         for symbol in self.symbols:
@@ -130,6 +135,20 @@ class GraphOp(FunctionOp):
     name = "cudnn.graph"
     io_dtype = Param(DTYPE.optional(), None)
     intermediate_dtype = Param(DTYPE.optional(), None)
+    convention = Param(one_of(["eager", "frontend"]), "eager")
+    """Whose rules give strides to the results that declare none: PyTorch's, or cuDNN Frontend's."""
+
+    def check(self) -> None:
+        super().check()
+        on_host = {self.block.args[position] for position in self.by_value}
+        for op in (op for op in self.block.ops if isinstance(op, TensorOp | ReturnOp | OutputOp | AtenOp)):
+            reads = not on_host.isdisjoint(op.operands)
+            op.require(
+                reads == isinstance(op, ByValueOp), "cudnn.by_value, and nothing else, reads a 'by_value' argument"
+            )
+            if self.convention == "frontend" and isinstance(op, TensorOp):
+                for position, result in enumerate(op.result_types):
+                    op.check_declaration(position, cast(TensorType, result).data)
 
 
 class ReturnOp(Op):

@@ -9,6 +9,8 @@ class RowOp(TensorOp):
     ports = ("source",)
     converts = True
     axes = Param(NATURAL.tuple())
+    refusals = Param(TEXT.tuple(), ())
+    """Why cuDNN did not take the composite op that this one was part of."""
 
     def infer(self, *operands: Tensor) -> Tensor:
         source = operands[0]
@@ -41,8 +43,6 @@ class SoftmaxOp(RowOp):
     name = "cudnn.softmax"
     log = Param(FLAG, False)
     safe = Param(FLAG, False)
-    refusals = Param(TEXT.tuple(), ())
-    """Why no engine took the attention that this op was part of."""
 
     def infer(self, *operands: Tensor) -> Tensor:
         self.require(not (self.log and self.safe), "'log' and 'safe' exclude each other")

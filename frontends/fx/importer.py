@@ -24,7 +24,7 @@ from ...dialects.tensor import SizeType, Tensor, TensorType, tensor_of
 from . import rules_math, rules_networks, rules_shapes
 from .opaque import call_aten
 from .outputs import place_outputs
-from .rules import RULES, Site, Untranslated, dtype_of
+from .rules import RULES, Site, Untranslated, dtype_of, need
 from .symbols import Symbols
 
 assert rules_math and rules_networks and rules_shapes, "importing them fills RULES"
@@ -157,6 +157,8 @@ class _Importer:
             outcome = self._translate(site, target, values)
             for op in self._built_after(last):
                 op.check()  # a rule may declare a dtype that its op cannot give
+                eight_bits = any(tensor_of(value).dtype.is_float8 for value in (*op.operands, *op.results))
+                need(isinstance(op, cudnn.ViewOp) or not eight_bits, "PyTorch's 8-bit floats overflow in their own way")
             return outcome
         except (Untranslated, InvalidError) as error:
             reason = error.rule if isinstance(error, InvalidError) else str(error)

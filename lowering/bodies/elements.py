@@ -62,6 +62,9 @@ class Elements:
                 return self.at(op.operands[0], op.source_index(index), guards)
             case cudnn.ConstantOp():
                 return self._number(op.value, dtype)
+            case cudnn.ByValueOp(operands=[BlockArgument() as argument]):
+                bits = scalar.ImmediateOp.make((), [scalar.stored_type(dtype)], buffer=self.buffer_of(argument))
+                return body.from_stored(body.add(bits), dtype)
             case cudnn.IotaOp():
                 return body.index(index[op.axis])
             case cudnn.PointwiseOp():
@@ -90,7 +93,10 @@ class Elements:
         operands = [self.at(operand, index, guards) for operand in op.operands]
         first = op.mode == "where"
         operands[first:] = [body.retype(operand, working_type(compute)) for operand in operands[first:]]
+        operands[:first] = [body.retype(condition, builtin.i1) for condition in operands[:first]]
         outcome = apply_mode(body, op.mode, operands, op.output.dtype)
+        if op.saturate and op.output.dtype.kind == "int":
+            outcome = body.saturated(outcome, op.output.dtype)
         return body.convert(outcome, op.output.dtype, rounded=op.mode == "cast")
 
     def padded(self, source: SSAValue, index: Sizes, fill: SSAValue, guards: Guards = ALWAYS) -> SSAValue:

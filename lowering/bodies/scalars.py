@@ -10,6 +10,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from ...dialects import dtypes
 from ...dialects.dtypes import DType
 from ...dialects.scalar import stored_type
+from . import minifloats
 
 Scalar = SSAValue | float
 FLOATS = (builtin.f16, builtin.bf16, builtin.f32, builtin.f64)
@@ -104,14 +105,27 @@ class Scalars:
     def convert(self, value: SSAValue, dtype: DType, *, rounded: bool = False) -> SSAValue:
         """To an element of `dtype`. Integers always wrap; a 16-bit float keeps f32's precision unless `rounded`."""
         value = self.retype(value, working_type(dtype))
-        narrows = dtype.bytes < 4 and (dtype.kind == "int" or (rounded and dtype.kind == "float"))
+        narrows = dtype.bytes < 4 and (dtype.kind == "int" or dtype.is_float8 or (rounded and dtype.kind == "float"))
         return self.from_stored(self.to_stored(value, dtype), dtype) if narrows else value
 
+    def saturated(self, value: SSAValue, dtype: DType) -> SSAValue:
+        """The nearest number that an integer dtype holds, still in the value's own type."""
+        lowest, highest = dtypes.saturation_range(dtype)
+        if value.type in FLOATS:  # the GPU's conversion saturates at 32 and 64 bits by itself
+            value = self.op("roundeven", value)
+            return value if dtype.bytes >= 4 else self.op("minimumf", self.op("maximumf", value, lowest), highest)
+        is_wider = isinstance(value.type, builtin.IntegerType) and value.type.bitwidth > 8 * dtype.bytes
+        return self.op("minsi", self.op("maxsi", value, lowest), highest) if is_wider else value
+
     def to_stored(self, value: SSAValue, dtype: DType) -> SSAValue:
+        if dtype.is_float8:
+            return minifloats.encode(self, value, dtype)
         name = {"float": "truncf", "int": "trunci", "bool": "extui"}[dtype.kind]
         return value if dtype.bytes >= 4 else self.op(name, value, to=stored_type(dtype))
 
     def from_stored(self, value: SSAValue, dtype: DType) -> SSAValue:
+        if dtype.is_float8:
+            return minifloats.decode(self, value, dtype)
         if dtype.bytes >= 4 or dtype.kind == "bool":
             return self.retype(value, working_type(dtype))
         name = "extf" if dtype.kind == "float" else "extui" if dtype == dtypes.U8 else "extsi"

@@ -1,5 +1,6 @@
 """Evaluates a scalar body at all of its points at once. It also checks what the body claims about its accesses."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -27,10 +28,11 @@ _RENAMED: dict[str, Callable[..., torch.Tensor]] = {
     **{"maximumf": torch.maximum, "minimumf": torch.minimum, "maxsi": torch.maximum, "minsi": torch.minimum},
     **{"andi": torch.bitwise_and, "ori": torch.bitwise_or, "xori": torch.bitwise_xor},
     **{"select": torch.where, "fma": lambda a, b, c: torch.addcmul(c, a, b)},
+    **{"remf": torch.fmod, "shli": torch.bitwise_left_shift, "shrsi": torch.bitwise_right_shift},
     "remsi": lambda a, b: torch.fmod(a, b.masked_fill(b == 0, 1)),
     **dict.fromkeys(("divsi", "divui"), lambda a, b: torch.div(a, b.masked_fill(b == 0, 1), rounding_mode="trunc")),
 }
-_CONVERSIONS = ("extf", "truncf", "extsi", "trunci", "sitofp", "uitofp", "fptosi")
+_CONVERSIONS = ("extf", "truncf", "extsi", "trunci", "sitofp", "uitofp")
 _REDUCTIONS: dict[str, Callable[..., torch.Tensor]] = {
     "add": torch.sum,
     "mul": torch.prod,
@@ -42,7 +44,12 @@ _REDUCTIONS: dict[str, Callable[..., torch.Tensor]] = {
 def flat_memory(tensor: torch.Tensor) -> torch.Tensor:
     """From the tensor's first element to its last, in the type that loads give."""
     flat = memory_of(tensor)
-    return flat.view(torch.int8) if tensor.dtype in (torch.bool, torch.uint8) else flat
+    return flat.view(torch.int8) if tensor.element_size() == 1 else flat
+
+
+def saturating_integers(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    bounds = torch.iinfo(dtype)
+    return values.double().nan_to_num(0).clamp(bounds.min, math.nextafter(bounds.max + 1, 0)).to(dtype)
 
 
 def grid(*extents: int) -> list[torch.Tensor]:
@@ -87,6 +94,10 @@ class BodyRunner:
             case scalar.LoadOp():
                 self._check_access(op, operands[0])
                 return self.memory[op.buffer][operands[0]]
+            case scalar.ImmediateOp():
+                return self.memory[op.buffer][0]
+            case arith.BitcastOp():
+                return operands[0].view(_DTYPES[str(op.result.type)])
             case scalar.UniformOp():
                 vectors = operands[0].expand(*operands[0].shape[:-1], extents[-1]).unflatten(-1, (-1, self.lanes))
                 assert vectors.eq(vectors[..., :1]).all(), "the lanes of a scalar.uniform differ"
@@ -110,6 +121,8 @@ class BodyRunner:
                 return holds & (operands[0] >= 0) if relation == "ult" else holds
             case _ if name == "extui":
                 return operands[0].view(torch.uint8)
+            case _ if name == "fptosi":  # as the GPU does it
+                return saturating_integers(operands[0], _DTYPES[str(op.results[0].type)])
             case _ if name in _CONVERSIONS:
                 return operands[0]
             case _:

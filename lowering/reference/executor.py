@@ -18,7 +18,8 @@ from ...runtime.launchers import on_tensors
 from ...runtime.program import Json, Launcher, Prepare, Program, symbol_values
 from ..aten_programs import AtenProgram
 from ..export import descriptors_of, export_plan
-from .callees import run_backend, run_kernel
+from .backend_graphs import run_backend
+from .kernels import run_kernel
 
 _CPU = torch.device("cpu")
 
@@ -31,6 +32,10 @@ def cpu_launchers(module: ModuleOp, *, without_cudnn: bool = False) -> Prepare:
         if callee["kind"] == "backend" and without_cudnn:
             raise DeclinedError("it is turned off")
         op = callees[launch["callee"]]
+        if (
+            callee["kind"] == "backend"
+        ):  # the descriptors say how far each buffer reaches, which for a ragged one is data
+            launch = launch | {"buffers": [buffer | {"shape": [0], "strides": [1]} for buffer in launch["buffers"]]}
         return on_tensors(lambda buffers, sizes, _: _run_callee(op, callee, buffers, sizes), launch, callee["kind"])
 
     return prepare
@@ -62,6 +67,7 @@ def run(module: ModuleOp, arguments: Sequence[Any], *, without_cudnn: bool = Fal
 class _Walker:
     def __init__(self, module: ModuleOp, symbols: Mapping[str, int], without_cudnn: bool) -> None:
         self.callees, self.symbols, self.without_cudnn = legality.callees_of(module), symbols, without_cudnn
+        self.has_layouts = legality.level_of(module) is not legality.Level.GRAPH
 
     def known(self, data: Any) -> Any:
         """The same data with a number for each size."""
@@ -92,7 +98,7 @@ class _Walker:
                 return [self.known(result.type.data)]
             case cudnn.AliasOp():
                 return [self._view(operands[0], op.result, op.offset)]
-            case cudnn.ViewOp() if op.output.strides is not None and op.source.strides is not None:
+            case cudnn.ViewOp() if op.output.strides is not None and op.source.strides is not None and self.has_layouts:
                 return [self._view(operands[0], op.result, op.offset(op.source.layout))]
             case cudnn.OutputOp():
                 return [self._empty(op.result).copy_(operands[0])]

@@ -53,7 +53,7 @@ class Evaluator:
     def __init__(self, op: kernel.KernelOp, block: Block, addresses: Sequence[Int64], sizes: Sequence[Int64]) -> None:
         kinds = [scalar_type(str(scalar.stored_type(dtype))) for dtype in op.buffers]
         self.memory = [Memory.at(address, kind) for address, kind in zip(addresses, kinds, strict=True)]
-        self.sizes = sizes
+        self.addresses, self.sizes = addresses, sizes
         self.stores = [inner for inner in block.ops if isinstance(inner, scalar.StoreOp)]
         self.reductions = [inner for inner in block.ops if isinstance(inner, scalar.ReduceOp)]
         self.loads = [inner for inner in block.ops if isinstance(inner, scalar.LoadOp)]
@@ -121,6 +121,10 @@ class Evaluator:
         kind = scalar_type(str(op.results[0].type))
         if isinstance(op, scalar.SizeOp):
             return raw(self.sizes[op.slot])
+        if isinstance(op, scalar.ImmediateOp):
+            bits = raw(self.addresses[op.buffer])
+            bits = bits if kind.width == 64 else emit("arith.trunci", scalar_type(f"i{kind.width}"), bits)
+            return bits if bits.type == kind else emit("arith.bitcast", kind, bits)
         if isinstance(op, arith.ConstantOp):
             assert isinstance(op.value, builtin.IntegerAttr | builtin.FloatAttr)
             return tracing.constant(op.value.value.data, kind)

@@ -1,5 +1,6 @@
 """The engines, and the choice among them."""
 
+import math
 from dataclasses import dataclass
 
 from xdsl.ir import Operation
@@ -13,6 +14,7 @@ from .backend import BackendEngine
 from .base import Engine, Offer, Refusal
 from .gemm import GemmEngine
 from .neutral import AtenEngine, LoopEngine, MatmulEngine
+from .whole_graphs import objections_to_graph
 
 ENGINES: dict[str, Engine] = {
     engine.name: engine for engine in (GemmEngine(), BackendEngine(), MatmulEngine(), LoopEngine(), AtenEngine())
@@ -44,12 +46,14 @@ class Gate:
     def choose(self, op: Operation) -> Verdict:
         answers = self.answers(op)
         costs = {name: answer.seconds for name, answer in answers.items() if isinstance(answer, Offer)}
-        best = self.prefer if self.prefer in costs else min(costs, key=costs.__getitem__)
+        best = self.prefer if self.prefer in costs else min(costs, key=lambda name: (costs[name], name != "aten"))
         refusals = [f"cudnnc: {op.reason}"] if isinstance(op, cudnn.AtenOp) and op.reason else []
-        refusals += op.refusals if isinstance(op, cudnn.SoftmaxOp) else ()
+        refusals += op.refusals if isinstance(op, cudnn.RowOp) else ()
         for name, answer in answers.items():
             if isinstance(answer, Refusal):
                 refusals += [f"{name}: {reason}" for reason in answer.reasons]
+            elif name not in (best, "aten") and math.isinf(answer.seconds):
+                refusals.append(f"{name}: its parts are faster")
             elif name not in (best, "aten"):
                 slower = f"estimated at {answer.seconds * 1e6:.1f} us, against {costs[best] * 1e6:.1f} us"
                 refusals.append(f"{name}: {f'{best} is preferred' if best == self.prefer else slower}")
@@ -59,6 +63,11 @@ class Gate:
 def offer_for(dispatch: DispatchOp, target: Target) -> Offer:
     """What a dispatch's engine makes of it. One that was written by hand may have been given to the wrong engine."""
     engine, ops = ENGINES[dispatch.engine], list(dispatch.block.ops)[:-1]
+    if dispatch.whole:
+        dispatch.require(engine.name == "cudnn", "only cuDNN takes a whole graph")
+        if reasons := objections_to_graph(dispatch.block, target):
+            raise UnsupportedError(f"cudnn {'; '.join(reasons)}", dispatch)
+        return Offer(0)
     anchor = anchor_of(ops)
     if anchor is None:
         dispatch.require(engine.name in ("loop", "aten"), f"{engine.name} has nothing to do here; use the loop engine")
@@ -69,6 +78,6 @@ def offer_for(dispatch: DispatchOp, target: Target) -> Offer:
         raise UnsupportedError(f"{engine.name} {'; '.join(answer.reasons)}", dispatch)
     for op in others if engine.name != "aten" else ():
         joins = not is_anchor(op) or (isinstance(op, cudnn.RowOp) and isinstance(anchor, cudnn.RowOp))
-        takes = engine.evaluates_bodies or isinstance(op, cudnn.PointwiseOp | cudnn.ConstantOp)
+        takes = engine.evaluates_bodies or isinstance(op, cudnn.PointwiseOp | cudnn.ConstantOp | cudnn.ByValueOp)
         dispatch.require(joins and takes, f"{engine.name} cannot fuse {op.name} to {anchor.name}")
     return answer

@@ -1,21 +1,21 @@
 """cuDNN, through its backend API. Whether it really has a plan is known only on the GPU."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects import cudnn
-from ...dialects.backend import POINTWISE_MODES
-from ...dialects.dtypes import BF16, F16, F32
-from ...dialects.sizes import divisor, hint
+from ...dialects.dtypes import BF16, F8E4M3, F8E5M2, F16, F32, I8
+from ...dialects.sizes import divisor
 from ...dialects.target import Target
 from ...dialects.tensor import Tensor, channels_last
 from .base import LAUNCH_SECONDS, PLAIN_FLOPS, Capabilities, Engine, Offer, roofline_seconds
-from .errata import errata_for
+from .errata import known_faults
 from .layout_rules import AlignedRows, LayoutRule, Packed
+from .limits import LIMITS, ROW_PORTS, unmet
 
-HEAD_DIM_MULTIPLE = 8
-LARGEST_HEAD_DIM = 256
+_FUSED_MODES = ("add", "sub", "mul", "div", "neg", "abs", "exp", "relu", "tanh", "sigmoid", "silu", "gelu", "gelu_tanh")
 _FUSED_CHANNEL_MULTIPLE = 8
 
 
@@ -23,37 +23,37 @@ class BackendEngine(Engine):
     name = "cudnn"
     public_name = "cudnn"
     capabilities = Capabilities(
-        ops=(cudnn.ProductOp, cudnn.PoolOp, cudnn.SdpaOp), dtypes=(BF16, F16, F32), cudnn_from=(9, 11)
+        ops=(
+            cudnn.ProductOp,
+            cudnn.PoolOp,
+            cudnn.AttentionOp,
+            cudnn.ConvGradientOp,
+            cudnn.GroupedMatmulOp,
+            cudnn.NormalizationOp,
+        ),
+        dtypes=(BF16, F16, F32, F8E4M3, F8E5M2, I8),
+        cudnn_from=(9, 11),
     )
     evaluates_bodies = False
 
     def objections(self, anchor: Operation, target: Target) -> Iterator[str]:
         assert isinstance(anchor, cudnn.TensorOp)
-        for erratum in errata_for(anchor, target):
-            if any(first <= target.cudnn_version < after for first, after in erratum.versions):
-                yield f"in {target.cudnn} on {target.arch}, {erratum.fault} ({erratum.source})"
+        yield from known_faults(anchor, target)
         dtype = anchor.inputs[0].dtype
-        if anchor.output.dtype not in (dtype, F32):
+        if (
+            isinstance(anchor, cudnn.ProductOp | cudnn.ConvGradientOp)
+            and dtype.bytes > 1
+            and anchor.output.dtype not in (dtype, F32)
+        ):
             yield f"cannot turn {dtype} into {anchor.output.dtype}"
-        if isinstance(anchor, cudnn.SdpaOp):
-            if not dtype.is_half:
-                yield f"attention takes bf16 or f16, not {dtype}"
-            for size in dict.fromkeys((anchor.inputs[0].shape[3], anchor.output.shape[3])):
-                if divisor(size) % HEAD_DIM_MULTIPLE or hint(size) > LARGEST_HEAD_DIM:
-                    yield f"head dims are multiples of {HEAD_DIM_MULTIPLE} up to {LARGEST_HEAD_DIM}, and {size} is not"
-        elif isinstance(anchor, cudnn.MatmulOp):
-            if anchor.output.rank > 3:
-                yield "takes one batch axis; run simplify first"
-            if dtype == F32 and not anchor.tf32:
-                yield "its f32 matmuls round to TF32, which the op does not allow"
-        elif isinstance(anchor, cudnn.WindowOp) and anchor.output.rank == 3:
-            yield "takes two or three spatial axes; run simplify first"
-        elif isinstance(anchor, cudnn.PoolOp) and set(anchor.dilation) != {1}:
-            yield "has no dilated pooling"
+        mends = not isinstance(anchor, cudnn.AttentionOp) or (isinstance(anchor, cudnn.SdpaOp) and anchor.is_plain)
+        yield from (limit.text for limit in unmet(LIMITS, anchor, target) if not (limit.mendable and mends))
 
     def configure(self, anchor: Operation, target: Target, fused: Sequence[Operation]) -> Offer:
         assert isinstance(anchor, cudnn.TensorOp)
-        if anchor.inputs[0].dtype.is_half:
+        if isinstance(anchor, cudnn.NormalizeOp) and anchor.kind not in ("batch", "instance"):
+            return Offer(math.inf)  # its parts are one row kernel, which also takes in its neighbours
+        if anchor.inputs[0].dtype.bytes <= 2:
             rate = target.tensor_flops
         else:
             rate = target.tensor_flops / 2 if isinstance(anchor, cudnn.ProductOp) and anchor.tf32 else 2 * PLAIN_FLOPS
@@ -63,7 +63,7 @@ class BackendEngine(Engine):
 
     def fuses(self, anchor: Operation, op: cudnn.TensorOp, chained: SSAValue) -> bool:
         """A single chain of pointwise ops, whose other operands are whole tensors, channel vectors or numbers."""
-        if not fuses_epilogues(anchor) or not isinstance(op, cudnn.PointwiseOp) or op.mode not in POINTWISE_MODES:
+        if not fuses_epilogues(anchor) or not isinstance(op, cudnn.PointwiseOp) or op.mode not in _FUSED_MODES:
             return False
         assert isinstance(anchor, cudnn.ProductOp)
         floats = all(tensor.dtype in (anchor.inputs[0].dtype, F32) for tensor in (*op.inputs, op.output))
@@ -71,17 +71,35 @@ class BackendEngine(Engine):
         return floats and single and all(is_side_operand(anchor, tensor) for tensor in op.inputs)
 
     def operand_rule(self, anchor: Operation, op: Operation, position: int) -> LayoutRule | None:
-        if isinstance(anchor, cudnn.MatmulOp) and op is anchor and position < 2:
-            *batch, row, column = range(anchor.output.rank)
-            return Packed(((*batch, row, column), (*batch, column, row)))
-        return self.result_rule(anchor)
-
-    def result_rule(self, anchor: Operation) -> LayoutRule:
         assert isinstance(anchor, cudnn.TensorOp)
-        rank = anchor.output.rank
-        if isinstance(anchor, cudnn.SdpaOp):
+        if op is anchor and position < 2 and isinstance(anchor, cudnn.MatmulOp | cudnn.GroupedMatmulOp):
+            *batch, row, column = range(anchor.output.rank)
+            orders = ((*batch, row, column), (*batch, column, row))
+            wants_depth_fastest = anchor.inputs[0].dtype.bytes == 1 or isinstance(anchor, cudnn.GroupedMatmulOp)
+            return Packed(orders[position : position + 1] if wants_depth_fastest else orders)
+        return _rule(anchor, anchor.port_at(position) if op is anchor else "")
+
+    def result_rule(self, anchor: Operation, position: int) -> LayoutRule:
+        assert isinstance(anchor, cudnn.TensorOp)
+        return _rule(anchor, anchor.result_names[position] if isinstance(anchor, cudnn.AttentionOp) else "")
+
+
+def _rule(anchor: cudnn.TensorOp, name: str) -> LayoutRule:
+    if isinstance(anchor, cudnn.AttentionOp):
+        if f"{name}_offsets" in anchor.given_ports:  # a copy would not know the tensor's extent
+            return LayoutRule()
+        if name in (*ROW_PORTS, "bias"):
             return AlignedRows(fast=(3,))
-        return Packed((channels_last(rank) if isinstance(anchor, cudnn.WindowOp) else tuple(range(rank)),))
+    return Packed((preferred_order(anchor),))
+
+
+def preferred_order(anchor: cudnn.TensorOp) -> tuple[int, ...]:
+    """The axes from slowest to fastest."""
+    by_channel = isinstance(anchor, cudnn.NormalizationOp) and anchor.kind in ("batch", "instance")
+    rank = anchor.output.rank
+    return (
+        channels_last(rank) if rank > 1 and (by_channel or isinstance(anchor, cudnn.WindowOp)) else tuple(range(rank))
+    )
 
 
 def fuses_epilogues(anchor: Operation) -> bool:

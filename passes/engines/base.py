@@ -8,7 +8,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ...dialects import cudnn
 from ...dialects.dtypes import DType
-from ...dialects.sizes import hint
+from ...dialects.sizes import hint, product
 from ...dialects.target import Target
 from ...dialects.tensor import tensor_of
 from .layout_rules import LayoutRule
@@ -66,7 +66,7 @@ class Engine:
         """The layout that an operand from outside must have, or None if the engine reads it element by element."""
         return None
 
-    def result_rule(self, anchor: Operation) -> LayoutRule:
+    def result_rule(self, anchor: Operation, position: int) -> LayoutRule:
         return LayoutRule()
 
     def _unmet_capabilities(self, anchor: Operation, target: Target) -> Iterator[str]:
@@ -85,9 +85,9 @@ class Engine:
 def flops(op: Operation) -> float:
     if isinstance(op, cudnn.ProductOp):
         return 2.0 * hint(op.output.numel) * hint(op.depth)
-    if isinstance(op, cudnn.SdpaOp):
-        q, k, v = op.inputs[:3]
-        return 2.0 * hint(k.shape[2]) * (hint(q.numel) + hint(op.output.numel if v.numel != 0 else 0))
+    if isinstance(op, cudnn.AttentionOp):
+        passes = 1 if isinstance(op, cudnn.SdpaOp) else 2.5
+        return passes * 2.0 * hint(product(op.score_shape)) * hint(op.inputs[0].shape[3] + op.inputs[2].shape[3])
     return 0.0
 
 
@@ -103,4 +103,4 @@ def work_of(op: Operation) -> int:
     """Roughly how many instructions one element of an op takes."""
     if isinstance(op, cudnn.PointwiseOp):
         return 12 if op.mode in _COSTLY_MODES else 1
-    return 0 if isinstance(op, cudnn.ViewOp | cudnn.ConstantOp | cudnn.IotaOp) else 4
+    return 0 if isinstance(op, cudnn.ViewOp | cudnn.ConstantOp | cudnn.ByValueOp | cudnn.IotaOp) else 4

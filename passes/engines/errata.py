@@ -1,13 +1,15 @@
 """Cases that cuDNN accepts and gets wrong. The runtime checks each against the library that it has loaded."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from xdsl.ir import Operation
 
 from ...dialects import cudnn
-from ...dialects.sizes import bounds
+from ...dialects.sizes import bounds, hint
 from ...dialects.target import Target
+from .limits import is_unified
 
 Version = tuple[int, int, int]
 
@@ -20,10 +22,22 @@ class Erratum:
     versions: tuple[tuple[Version, Version], ...]
     """Each range holds its first version, and not its second."""
     applies: Callable[[Operation], bool]
+    engines: Callable[[Any, Target], tuple[int, ...]] | None = None
+    """The ids of the only engines that have the fault, in the op's kind of graph."""
 
 
 def _may_have_one_query(op: Operation) -> bool:
     return isinstance(op, cudnn.SdpaOp) and bounds(op.output.shape[2])[0] <= 1
+
+
+def _is_padded_half(op: Operation) -> bool:
+    return isinstance(op, cudnn.SdpaOp) and op.inputs[0].dtype.is_half and bool(op.port("kv_lengths"))
+
+
+def _is_ragged_with_uneven_heads(op: Operation) -> bool:
+    if not isinstance(op, cudnn.SdpaBackwardOp) or not op.is_ragged:
+        return False
+    return hint(op.inputs[0].shape[3]) > 192 and 64 < hint(op.inputs[2].shape[3]) <= 128
 
 
 ERRATA = (
@@ -34,9 +48,32 @@ ERRATA = (
         (((9, 19, 0), (9, 24, 1)), ((9, 24, 2), (9, 25, 1))),
         _may_have_one_query,
     ),
+    Erratum(
+        "a sequence without keys leaves its outputs unwritten",
+        "NVIDIA/cudnn-frontend#943",
+        ("sm90",),
+        (((9, 0, 0), (9, 25, 0)),),
+        _is_padded_half,
+        lambda op, target: (9,) if is_unified(op, target) else (2,),
+    ),
+    Erratum(
+        "ragged gradients are wrong for head dims above 192 with values of 72 to 128",
+        "cuDNN Frontend 1.35.1",
+        ("sm90",),
+        (((9, 0, 0), (9, 25, 1)),),
+        _is_ragged_with_uneven_heads,
+        lambda op, target: (6,),
+    ),
 )
 
 
 def errata_for(op: Operation, target: Target) -> list[Erratum]:
     """Those that cover the op on this architecture, under any version."""
     return [erratum for erratum in ERRATA if target.arch in erratum.archs and erratum.applies(op)]
+
+
+def known_faults(op: Operation, target: Target) -> Iterator[str]:
+    """Those that rule out all of the target's cuDNN."""
+    for erratum in errata_for(op, target):
+        if not erratum.engines and any(first <= target.cudnn_version < after for first, after in erratum.versions):
+            yield f"in {target.cudnn} on {target.arch}, {erratum.fault} ({erratum.source})"

@@ -1,0 +1,102 @@
+"""What the rule for a tag sees of a node: its operands as IR values, and its attributes with their types checked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+from xdsl.ir import SSAValue
+
+from ...dialects.builder import GraphBuilder
+from ...dialects.dtypes import DType
+from ...dialects.errors import InvalidError, UnsupportedError
+from ...dialects.op import Kind, one_of
+from ...dialects.sizes import Sizes
+from ...dialects.tensor import tensor_of
+from .data_types import DTYPES
+from .description import Node, Tensor
+from .enums import data_type
+
+if TYPE_CHECKING:
+    from .importer import Scope
+
+T = TypeVar("T")
+INTEGER = Kind[int]("an integer", lambda value: type(value) is int)
+
+Rule = Callable[["Site"], Mapping[str, SSAValue] | SSAValue]
+"""Gives a value for each output port, or the value for the only one."""
+
+RULES: dict[str, Rule] = {}
+
+
+def rule(tags: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(tags.split(), function))
+        return function
+
+    return register
+
+
+class Site:
+    def __init__(self, node: Node, scope: Scope) -> None:
+        self.node, self.scope, self.b = node, scope, GraphBuilder(scope.block)
+        self.unread = dict(node.inputs)
+        self.strides: dict[str, Sizes] = {}
+        """For outputs that declare none, where the last op's convention would give others."""
+        self.dtypes: dict[str, DType] = {}
+        """For outputs that declare none, in place of the graph's default."""
+        self.ragged: set[Tensor] = set()
+        """The ragged tensors that the rule has dealt with."""
+
+    def invalid(self, problem: str) -> NoReturn:
+        raise InvalidError(f"{self.node.name}: {self.node.tag}: {problem}")
+
+    def unsupported(self, problem: str) -> NoReturn:
+        raise UnsupportedError(f"{self.node.name}: {self.node.tag}: {problem}")
+
+    def tensor(self, port: str) -> Tensor:
+        self.unread.pop(port, None)
+        return self.node.inputs.get(port) or self.invalid(f"the input '{port}' is missing")
+
+    def output(self, port: str) -> Tensor:
+        return self.node.outputs.get(port) or self.invalid(f"the output '{port}' is missing")
+
+    def value(self, port: str, rank: int = 0) -> SSAValue:
+        """With leading axes of size 1 up to `rank`. A scalar gets exactly that rank."""
+        tensor = self.tensor(port)
+        if self.scope.is_encoded(tensor):
+            self.unsupported(f"'{port}' is packed or reordered, and only block-scale operations take that")
+        return self.scope.value(tensor, rank, self)
+
+    def optional(self, port: str, rank: int = 0) -> SSAValue | None:
+        return self.value(port, rank) if port in self.node.inputs else None
+
+    def shape(self, port: str) -> Sizes:
+        return self.scope.shape_of(self.tensor(port), self)
+
+    def layout(self, port: str) -> Sizes:
+        return tensor_of(self.value(port)).layout
+
+    def declared_dim(self, port: str) -> tuple[int, ...]:
+        return tuple(self.output(port).declared_dim) or self.invalid(
+            f"the dims of the output '{port}' cannot be inferred; set them"
+        )
+
+    def attribute(self, name: str, kind: Kind[T], *default: T) -> T:
+        if name not in self.node.attributes:
+            return default[0] if default else self.invalid(f"'{name}' is missing")
+        value: Any = _tuples(self.node.attributes[name])
+        return value if kind.accepts(value) else self.invalid(f"'{name}' must be {kind.wording}, not {value!r}")
+
+    def choice(self, name: str, choices: Mapping[str, T], *default: str) -> T:
+        return choices[self.attribute(name, one_of(choices), *default)]
+
+    @property
+    def compute(self) -> DType | None:
+        """The node's compute type, or else the graph's."""
+        graph = self.scope.description.compute_data_type or data_type.NOT_SET
+        return DTYPES.get(self.choice("compute_data_type", data_type.__members__, graph.name))
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list | tuple) else value
