@@ -35,7 +35,7 @@ class GraphBuilder:
         return op
 
     def op(
-        self, kind: type[cudnn.TensorOp], *operands: SSAValue, into: DType | None = None, **arguments: Any
+        self, kind: type[cudnn.TensorOp], /, *operands: SSAValue, into: DType | None = None, **arguments: Any
     ) -> SSAValue:
         """`into` declares the result's dtype."""
         return self.make(kind, operands, (), [into], **arguments).result
@@ -46,6 +46,7 @@ class GraphBuilder:
         operands: Sequence[SSAValue],
         blocks: Sequence[Block] = (),
         into: Sequence[DType | None] = (),
+        /,
         **arguments: Any,
     ) -> TensorOpT:
         """`into` declares the dtypes of the first results."""
