@@ -125,6 +125,8 @@ class _Reader:
         tensor.pass_by_value = _scalar(entry)
         if tensor.pass_by_value is not None and not tensor.is_pass_by_value:
             entry.refuse("is_pass_by_value", "must be true for a tensor that has a value")
+        if tensor.is_virtual and tensor.is_pass_by_value:
+            entry.refuse("is_virtual", "must be false for a tensor that is passed by value")
         return tensor
 
     def _ragged_offset(self, entry: Fields) -> Tensor | None:

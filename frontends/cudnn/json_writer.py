@@ -56,14 +56,14 @@ def write(description: Description) -> str:
         "is_override_shape_enabled": description.is_override_shape_enabled,
     }
     document = {
+        "context": context,
         "json_version": "2.0",
         "writer": "cudnnc",
         "gid": 1,
-        "context": context,
         "nodes": [*map(_node, description.nodes)],
         "tensors": [_tensor(tensor) for _, tensor in sorted(description.tensors.items())],
     }
-    return json.dumps(document, separators=(",", ":"), sort_keys=True, default=repr)
+    return json.dumps(document, separators=(",", ":"), default=repr)
 
 
 def _name(data_type: enums.data_type | None) -> str | None:
