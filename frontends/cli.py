@@ -14,6 +14,7 @@ from ..lowering.cache import KernelCache, key_of
 from ..lowering.pipeline import Options
 from ..passes.engines import ENGINES
 from ..runtime import artifact
+from . import repro
 from .console import exit_status, report_error
 from .doctor import diagnose
 from .sources import read_source
@@ -44,6 +45,10 @@ def _run(given: argparse.Namespace) -> int:
     from . import trial
 
     return trial.run(given.file, _options(given), given.inputs, given.output, dict(given.size))
+
+
+def _repro(given: argparse.Namespace) -> int:
+    return repro.run(given.log, given.output or given.log.parent / f"{given.log.stem}_graphs")
 
 
 def _build(given: argparse.Namespace) -> int:
@@ -77,7 +82,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"cudnnc {metadata.version('cudnnc')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     compiling = argparse.ArgumentParser(add_help=False)
-    compiling.add_argument("file", type=Path, help="a .mlir graph, or a .pt2 from torch.export.save")
+    compiling.add_argument(
+        "file", type=Path, help="a .mlir graph, cuDNN Frontend's .json, or a .pt2 from torch.export.save"
+    )
     compiling.add_argument("--target", help="such as sm90 or sm100; by default the file's own, or else sm90")
     compiling.add_argument("--cudnn", metavar="VERSION", help="the cuDNN to gate on, such as 9.19.0")
     compiling.add_argument("--strict", action="store_true", help="fail rather than fall back to ATen")
@@ -96,6 +103,11 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--size", type=_size, action="append", default=[], metavar="SYMBOL=N", help="for random inputs")
     run.add_argument("-o", "--output", type=Path, help="save the results with torch.save")
     run.set_defaults(command=_run)
+
+    repro_ = commands.add_parser("repro", help="write each distinct graph in a cuDNN Frontend log as a .mlir file")
+    repro_.add_argument("log", type=Path, help="written under CUDNN_FRONTEND_LOG_INFO and CUDNN_FRONTEND_LOG_FILE")
+    repro_.add_argument("-o", "--output", type=Path, metavar="FOLDER", help="by default, the log's name with _graphs")
+    repro_.set_defaults(command=_repro)
 
     build = commands.add_parser("build", help="build the kernels that a machine without a compiler recorded")
     build.add_argument("cache", nargs="?", type=Path, help="by default, CUDNNC_CACHE_DIR")

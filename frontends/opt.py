@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass, PassPipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
@@ -13,6 +14,7 @@ from ..dialects import legality, text
 from ..dialects.errors import CompileError
 from ..lowering.pipeline import PASSES
 from .console import exit_status, read_text, report_error
+from .sources import import_json
 
 _SEPARATOR = "// -----"
 
@@ -38,7 +40,9 @@ def _parser() -> argparse.ArgumentParser:
         epilog=f"passes:\n{passes}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("file", nargs="?", default="-", help="a .mlir file; by default, standard input")
+    parser.add_argument(
+        "file", nargs="?", default="-", help="a .mlir file, or cuDNN Frontend's .json; by default, standard input"
+    )
     parser.add_argument(
         "-p", "--passes", type=_pipeline, default=(), help="such as 'simplify' or 'compile{target=sm100}'"
     )
@@ -50,6 +54,11 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _parse(content: str, file: str) -> ModuleOp:
+    is_json = re.match(r"[\s\ufeff]*\{(?!-#)", content) if file == "-" else file.lower().endswith(".json")
+    return (import_json if is_json else text.parse)(content, "<stdin>" if file == "-" else file)
+
+
 def _run(options: argparse.Namespace) -> int:
     source = read_text(options.file)
     parts = re.split(f"(?m)^{_SEPARATOR}$", source) if options.split_input_file else [source]
@@ -57,7 +66,7 @@ def _run(options: argparse.Namespace) -> int:
     lines_before = 0
     for part in parts:
         try:
-            module = text.parse("\n" * lines_before + part, "<stdin>" if options.file == "-" else options.file)
+            module = _parse("\n" * lines_before + part, options.file)
             legality.verify(module)
             for step in options.passes:
                 step.apply(text.context(), module)

@@ -8,7 +8,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects import cudnn, text
-from ..dialects.errors import InvalidError, UnsupportedError
+from ..dialects.errors import CompileError, InvalidError, UnsupportedError
 from .console import read_text
 
 
@@ -22,14 +22,25 @@ class Source:
 
 
 def read_source(path: Path) -> Source:
-    if path.suffix.lower() == ".pt2":
+    if (suffix := path.suffix.lower()) == ".pt2":
         return _exported_program(path)
-    if path.suffix.lower() != ".mlir":
-        raise UnsupportedError(f"{path}: only .mlir and .pt2 files can be compiled")
-    module = text.parse(read_text(str(path)), str(path))
+    if suffix not in (".mlir", ".json"):
+        raise UnsupportedError(f"{path}: only .mlir and .pt2 files, and cuDNN Frontend's .json, can be compiled")
+    module = (import_json if suffix == ".json" else text.parse)(read_text(str(path)), str(path))
     end = cudnn.function_of(module).regions[0].walk(reverse=True)
     count = next((len(op.operands) for op in end if isinstance(op, cudnn.ReturnOp)), 0)
     return Source(module, "value" if count == 1 else {"tuple": ["value"] * count})
+
+
+def import_json(content: str, source: str) -> ModuleOp:
+    """Imports a graph in cuDNN Frontend's JSON. `source` leads every error."""
+    from .cudnn import importer, json_format
+
+    description = json_format.read(content, source)
+    try:
+        return importer.import_graph(description).module
+    except CompileError as error:
+        raise type(error)(f"{source}: {error}") from None
 
 
 def _exported_program(path: Path) -> Source:
