@@ -25,6 +25,14 @@ def _listed(given: Sequence[Any] | None, what: str) -> list[Any]:
     return list(given or ())
 
 
+def _reference(array: Any) -> Callable[[], Any]:
+    """Weak where the array's type allows it, since examples may fill the GPU."""
+    try:
+        return weakref.ref(array)
+    except TypeError:
+        return lambda: array
+
+
 class Graph:
     """Has `pygraph`'s builders, and takes its keywords. Leaving the block builds the graph.
 
@@ -54,7 +62,7 @@ class Graph:
         self._ports: dict[str, Tensor] = {}
         self._results: dict[Tensor, str] = {}
         self._examples: dict[int, tuple[Callable[[], Any], Tensor]] = {}
-        """By the array's id. The references are weak, since examples may fill the GPU."""
+        """By the array's id."""
 
     def __enter__(self) -> Self:
         if self._was_entered:
@@ -102,7 +110,7 @@ class Graph:
         if hasattr(given, "__dlpack__"):
             if (tensor := self._find(given)) is None:
                 tensor = self._graph.tensor_like(given, name=ports[0])
-                self._examples[id(given)] = weakref.ref(given), tensor
+                self._examples[id(given)] = _reference(given), tensor
             given = tensor
         if isinstance(given, Tensor):
             self._ports |= dict.fromkeys(ports, given)
