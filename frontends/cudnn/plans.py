@@ -24,6 +24,8 @@ from ...runtime.program import Binding, Json, Launcher
 from . import handles
 from .knobs import CUDNN_CHOOSES, SPLIT, Record, backend_record, record_of
 
+_MOST_NAMED = 4
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -164,7 +166,11 @@ class SplitPlan(Plan):
         super().__init__(machine)
         self.dispatched, self.report = module, report_of(module)
         self.dispatches: list[DispatchOp] = first_choices(module)
-        self.name = "cudnnc_" + "+".join(f"{op.engine}.{op.label}" for op in self.dispatches)
+        parts = [f"{op.engine}.{op.label}" for op in self.dispatches]
+        is_long = len(parts) > _MOST_NAMED
+        self.name = "cudnnc_" + "+".join(
+            [*dict.fromkeys(op.engine for op in self.dispatches), f"x{len(parts)}"] if is_long else parts
+        )
 
     @cached_property
     def lowered(self) -> Lowered:  # pyright: ignore[reportIncompatibleMethodOverride]

@@ -63,9 +63,14 @@ class Case:
             if may_decline:
                 return False
             raise
-        if os.environ.get("CUDNNC_TESTS_BUILD_KERNELS") and DEVICE == "cpu":
-            self.graph.serialize(as_bytes=True)
+        self.keep_kernels(self.graph)
         return True
+
+    @staticmethod
+    def keep_kernels(graph):
+        """For a GPU machine that has no compiler."""
+        if os.environ.get("CUDNNC_TESTS_BUILD_KERNELS") and DEVICE == "cpu":
+            graph.serialize(as_bytes=True)
 
 
 def poisoned(output, like=None):
