@@ -32,6 +32,8 @@ POINTWISE_MODES = {
         "ne": "CMP_NEQ",
         "maximum": "MAX",
         "minimum": "MIN",
+        "fmax": "MAX",
+        "fmin": "MIN",
         "fmod": "MOD",
         "cast": "IDENTITY",
         "where": "BINARY_SELECT",

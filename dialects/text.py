@@ -4,12 +4,13 @@ import contextvars
 from io import StringIO
 
 from xdsl.context import Context
-from xdsl.dialects import arith, builtin, math
+from xdsl.dialects import builtin, math
 from xdsl.ir import Operation
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import ParseError
 
+from .arith import ARITH
 from .backend import BACKEND
 from .cudnn import CUDNN
 from .dispatch import DISPATCH
@@ -22,7 +23,7 @@ from .scalar import SCALAR
 
 def context() -> Context:
     loaded = Context()
-    for dialect in (builtin.Builtin, arith.Arith, math.Math, CUDNN, DISPATCH, SCALAR, KERNEL, BACKEND, PLAN):
+    for dialect in (builtin.Builtin, ARITH, math.Math, CUDNN, DISPATCH, SCALAR, KERNEL, BACKEND, PLAN):
         loaded.load_dialect(dialect)
     return loaded
 

@@ -102,6 +102,8 @@ def _iota(p: AtenProgram, length: Size, axis: int, rank: int) -> Ref:
 
 def _pointwise(p: AtenProgram, op: cudnn.PointwiseOp, *operands: Ref) -> Ref:
     outcome = _mode(p, op, *operands)
+    if op.saturate and op.output.dtype.is_float8:
+        return p.call("clamp", p.to(outcome, F64), *saturation_range(op.output.dtype))
     if not op.saturate or op.output.dtype.kind != "int" or op.output.dtype == op.compute_dtype:
         return outcome
     lowest, highest = saturation_range(op.output.dtype)
@@ -118,7 +120,7 @@ def _mode(p: AtenProgram, op: cudnn.PointwiseOp, *operands: Ref) -> Ref:
     overloads = {
         "where": "self",
         "pow": "Tensor_Tensor",
-        **dict.fromkeys(("maximum", "minimum", "atan2", "floor_divide"), "default"),
+        **dict.fromkeys(("maximum", "minimum", "fmax", "fmin", "atan2", "floor_divide"), "default"),
     }
     return p.call(f"{op.mode}.{overloads.get(op.mode, 'Tensor' if len(values) == 2 else 'default')}", *values)
 

@@ -26,7 +26,7 @@ MODES: dict[str, Mode] = {
     **_modes("sigmoid silu gelu gelu_tanh floor ceil round trunc", Mode(1, ("float",))),
     **_modes("neg abs relu", Mode(1, ("float", "int"))),
     **_modes("div pow atan2", Mode(2, ("float",))),
-    **_modes("add sub mul maximum minimum fmod", Mode(2, ("float", "int"))),
+    **_modes("add sub mul maximum minimum fmax fmin fmod", Mode(2, ("float", "int"))),
     **_modes("floor_divide remainder bitwise_right_shift", Mode(2, ("int",))),
     **_modes("bitwise_and bitwise_or bitwise_xor", Mode(2, ("int", "bool"))),
     **_modes("bitwise_not", Mode(1, ("int", "bool"))),
@@ -52,7 +52,7 @@ class PointwiseOp(TensorOp):
     mode = Param(one_of(MODES))
     compute = Param(DTYPE.optional(), None)
     saturate = Param(FLAG, False)
-    """Whether an integer result is the nearest that its dtype holds, as in cuDNN. Otherwise it truncates and wraps."""
+    """Whether an integer or 8-bit result is the nearest finite one, as in cuDNN. Else integers truncate and wrap."""
 
     @property
     def compute_dtype(self) -> DType:

@@ -8,17 +8,16 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 from xdsl.ir import SSAValue
 
 from ...dialects.builder import GraphBuilder
-from ...dialects.dtypes import DType
+from ...dialects.dtypes import BF16, F32, DType, promote
 from ...dialects.errors import InvalidError, UnsupportedError
 from ...dialects.op import Kind, one_of
 from ...dialects.sizes import Sizes
-from ...dialects.tensor import tensor_of
 from .data_types import DTYPES
 from .description import Node, Tensor
 from .enums import data_type
 
 if TYPE_CHECKING:
-    from .importer import Scope
+    from .scopes import Scope
 
 T = TypeVar("T")
 INTEGER = Kind[int]("an integer", lambda value: type(value) is int)
@@ -71,16 +70,23 @@ class Site:
     def optional(self, port: str, rank: int = 0) -> SSAValue | None:
         return self.value(port, rank) if port in self.node.inputs else None
 
-    def shape(self, port: str) -> Sizes:
-        return self.scope.shape_of(self.tensor(port), self)
+    def shape(self, port: str) -> tuple[int, ...]:
+        return tuple(self.scope.inferred(self.tensor(port), self).dim)
 
     def layout(self, port: str) -> Sizes:
-        return tensor_of(self.value(port)).layout
+        return tuple(self.scope.inferred(self.tensor(port), self).stride)
 
     def declared_dim(self, port: str) -> tuple[int, ...]:
-        return tuple(self.output(port).declared_dim) or self.invalid(
-            f"the dims of the output '{port}' cannot be inferred; set them"
-        )
+        dim = tuple(self.output(port).declared_dim)
+        if not dim:
+            self.invalid(f"the dims of the output '{port}' cannot be inferred; set them")
+        if min(dim) < 0:
+            self.invalid(f"the output '{port}' is declared as {list(dim)}, and no size can be negative")
+        return dim
+
+    def output_dtype(self, port: str) -> DType | None:
+        """Its own, or else the graph's default for it."""
+        return DTYPES.get(self.scope.type_of(self.output(port)) or data_type.NOT_SET)
 
     def attribute(self, name: str, kind: Kind[T], *default: T) -> T:
         if name not in self.node.attributes:
@@ -91,11 +97,27 @@ class Site:
     def choice(self, name: str, choices: Mapping[str, T], *default: str) -> T:
         return choices[self.attribute(name, one_of(choices), *default)]
 
+    def axis(self, rank: int, *default: int) -> int:
+        """A negative one counts from the end."""
+        axis = self.attribute("axis", INTEGER, *default)
+        return axis % rank if -rank <= axis < rank else self.invalid(f"'axis' must lie within the rank, {rank}")
+
     @property
     def compute(self) -> DType | None:
         """The node's compute type, or else the graph's."""
         graph = self.scope.description.compute_data_type or data_type.NOT_SET
         return DTYPES.get(self.choice("compute_data_type", data_type.__members__, graph.name))
+
+
+def common_dtype(*dtypes: DType) -> DType:
+    """As `promote`, but integers do not go into a float that is too short for them."""
+    dtype = promote(*dtypes)
+    integer_bytes = max((each.bytes for each in dtypes if each.kind == "int"), default=0)
+    if dtype.kind != "float" or not integer_bytes:
+        return dtype
+    if integer_bytes > 1:
+        return promote(dtype, F32)
+    return BF16 if dtype.is_float8 else dtype
 
 
 def _tuples(value: Any) -> Any:

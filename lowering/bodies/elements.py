@@ -13,6 +13,7 @@ from ...dialects.dtypes import DType, accumulator
 from ...dialects.sizes import Expr, Size, Sizes, at_least, product
 from ...dialects.tensor import tensor_of
 from ...passes.domain import Domain
+from . import minifloats
 from .addressing import Body, Guards
 from .modes import apply_mode, exp
 from .scalars import FLOATS, working_type
@@ -97,6 +98,8 @@ class Elements:
         outcome = apply_mode(body, op.mode, operands, op.output.dtype)
         if op.saturate and op.output.dtype.kind == "int":
             outcome = body.saturated(outcome, op.output.dtype)
+        elif op.saturate and op.output.dtype.is_float8:
+            outcome = minifloats.finite(body, body.retype(outcome, builtin.f32), op.output.dtype)
         return body.convert(outcome, op.output.dtype, rounded=op.mode == "cast")
 
     def padded(self, source: SSAValue, index: Sizes, fill: SSAValue, guards: Guards = ALWAYS) -> SSAValue:

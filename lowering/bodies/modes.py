@@ -24,6 +24,7 @@ _DIRECT: dict[str, tuple[str, str]] = {
     },
     **{"bitwise_and": ("", "andi"), "bitwise_or": ("", "ori"), "bitwise_xor": ("", "xori"), "fmod": ("remf", "remsi")},
     "bitwise_right_shift": ("", "shrsi"),
+    **{"fmax": ("maxnumf", "maxsi"), "fmin": ("minnumf", "minsi")},
 }
 
 # Minimax fits of log2(Phi(-t)) from the first power of t up. GELU's error is under 3e-6 for bf16 and 2e-7 for f16.

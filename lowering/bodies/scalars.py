@@ -8,6 +8,7 @@ from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ...dialects import dtypes
+from ...dialects.arith import ARITH
 from ...dialects.dtypes import DType
 from ...dialects.scalar import stored_type
 from . import minifloats
@@ -20,7 +21,7 @@ _APPROXIMATE = arith.FastMathFlagsAttr([FastMathFlag.APPROX_FUNC])
 
 @cache
 def _op_named(name: str) -> type[Operation]:
-    return next(op for dialect in (arith.Arith, math.Math) for op in dialect.operations if op.name.endswith(f".{name}"))
+    return next(op for dialect in (ARITH, math.Math) for op in dialect.operations if op.name.endswith(f".{name}"))
 
 
 def working_type(dtype: DType) -> Attribute:

@@ -30,9 +30,10 @@ class Operation:
 
 
 def _relu(settings: Mapping[str, Any], x: Tensor) -> Tensor:
-    lower, upper = settings.get("RELU_LOWER_CLIP", 0.0), settings.get("RELU_UPPER_CLIP", math.inf)
+    lower, upper = settings.get("RELU_LOWER_CLIP", 0.0), settings.get("RELU_UPPER_CLIP")
     slope = settings.get("RELU_LOWER_CLIP_SLOPE")
-    return torch.where(x <= lower, lower + slope * (x - lower) if slope else lower, torch.where(x >= upper, upper, x))
+    y = torch.where(x <= lower, lower + slope * (x - lower) if slope else lower, x)
+    return y if upper is None else torch.where(x >= upper, upper, y)
 
 
 _ACTIVATIONS: dict[str, Callable[[Mapping[str, Any], Tensor], Tensor]] = {
@@ -46,7 +47,7 @@ _ACTIVATIONS: dict[str, Callable[[Mapping[str, Any], Tensor], Tensor]] = {
     "GELU_APPROX_TANH": lambda _, x: F.gelu(x, approximate="tanh"),
 }
 _RENAMED: dict[str, Callable[..., Tensor]] = {
-    **{"MAX": torch.maximum, "MIN": torch.minimum, "MOD": torch.fmod, "IDENTITY": torch.clone, "CMP_NEQ": torch.ne},
+    **{"MAX": torch.fmax, "MIN": torch.fmin, "MOD": torch.fmod, "IDENTITY": torch.clone, "CMP_NEQ": torch.ne},
     "BINARY_SELECT": lambda chosen, other, mask: torch.where(mask.bool(), chosen, other),
 }
 
@@ -59,7 +60,9 @@ def _pointwise(op: Operation) -> dict[str, Tensor]:
             return {"YDESC": activation(*operands)}
         with torch.enable_grad():
             x = operands[0].clone().requires_grad_()
-            return {"DXDESC": op.read("DYDESC") * torch.autograd.grad(activation(x).sum(), x)[0]}
+            (derivative,) = torch.autograd.grad(activation(x).sum(), x)
+        gradient = op.read("DYDESC") * derivative
+        return {"DXDESC": gradient.where(derivative != 0, 0) if mode == "RELU_BWD" else gradient}
     if mode == "GEN_INDEX":
         return {"YDESC": grid(*operands[0].shape)[op.settings["AXIS"]]}
     outcome = (_RENAMED.get(mode) or getattr(torch, mode.removeprefix("CMP_").lower()))(*operands)
@@ -101,17 +104,8 @@ def _padded(x: Tensor, settings: Mapping[str, Any], value: float = 0.0) -> Tenso
 def _convolution(op: Operation) -> dict[str, Tensor]:
     def convolve(x: Tensor, w: Tensor) -> Tensor:
         zeros, settings = [0] * (x.dim() - 2), op.settings
-        return torch.convolution(
-            _padded(x, settings),
-            w,
-            None,
-            settings["FILTER_STRIDES"],
-            zeros,
-            settings["DILATIONS"],
-            False,
-            zeros,
-            x.shape[1] // w.shape[1],
-        )
+        stride, dilation, groups = settings["FILTER_STRIDES"], settings["DILATIONS"], x.shape[1] // w.shape[1]
+        return torch.convolution(_padded(x, settings), w, None, stride, zeros, dilation, False, zeros, groups)
 
     if "Y" in op.shapes:
         return {"Y": convolve(op.read("X"), op.read("W"))}
@@ -126,9 +120,8 @@ def _resample(op: Operation) -> dict[str, Tensor]:
     x, settings = op.read("XDESC"), op.settings
 
     def pool(kind: str, image: Tensor, fill: float = 0.0) -> Tensor:
-        return getattr(F, f"{kind}_pool{x.dim() - 2}d")(
-            _padded(image, settings, fill), settings["WINDOW_DIMS"], settings["STRIDES"]
-        )
+        function = getattr(F, f"{kind}_pool{x.dim() - 2}d")
+        return function(_padded(image, settings, fill), settings["WINDOW_DIMS"], settings["STRIDES"])
 
     if settings["MODE"] == "MAXPOOL":
         return {"YDESC": pool("max", x, -math.inf)}
@@ -136,34 +129,28 @@ def _resample(op: Operation) -> dict[str, Tensor]:
 
 
 def _norm_axes(op: Operation) -> tuple[int, ...]:
-    scale = op.shapes.get("SCALE_DESC")
-    return implied_axes(
-        op.settings["MODE"].removesuffix("_NORM").lower(), tuple(op.shapes["XDESC"]), tuple(scale) if scale else None
-    )
+    kind, scale = op.settings["MODE"].removesuffix("_NORM").lower(), op.shapes.get("SCALE_DESC")
+    return implied_axes(kind, tuple(op.shapes["XDESC"]), tuple(scale) if scale else None)
 
 
 def _norm(op: Operation) -> dict[str, Tensor]:
     x, axes, share = op.read("XDESC"), _norm_axes(op), op.optional("EXP_AVG_FACTOR_DESC", 0)
     mean = x.mean(axes, keepdim=True) * (op.settings["MODE"] != "RMS_NORM")
     variance, count = (x - mean).square().mean(axes, keepdim=True), x.numel() // mean.numel()
-    inverse = (variance + op.read("EPSILON_DESC")).rsqrt()
+    inverse, unbiased = (variance + op.read("EPSILON_DESC")).rsqrt(), variance * count / max(count - 1, 1)
     return {
         "YDESC": (x - mean) * inverse * op.optional("SCALE_DESC", 1) + op.optional("BIAS_DESC", 0),
         "MEAN_DESC": mean,
         "INV_VARIANCE_DESC": inverse,
         "OUTPUT_RUNNING_MEAN_DESC": op.optional("INPUT_RUNNING_MEAN_DESC", 0).lerp(mean, share),
-        "OUTPUT_RUNNING_VAR_DESC": op.optional("INPUT_RUNNING_VAR_DESC", 0).lerp(
-            variance * count / max(count - 1, 1), share
-        ),
+        "OUTPUT_RUNNING_VAR_DESC": op.optional("INPUT_RUNNING_VAR_DESC", 0).lerp(unbiased, share),
     }
 
 
 def _norm_backward(op: Operation) -> dict[str, Tensor]:
     loss, inverse, scale = op.read("DYDESC"), op.read("INV_VARIANCE_DESC"), op.optional("SCALE_DESC", 1)
-    normal, mean = (
-        (op.read("XDESC") - op.optional("MEAN_DESC", 0)) * inverse,
-        partial(torch.mean, dim=_norm_axes(op), keepdim=True),
-    )
+    normal = (op.read("XDESC") - op.optional("MEAN_DESC", 0)) * inverse
+    mean = partial(torch.mean, dim=_norm_axes(op), keepdim=True)
     inner = loss * scale - normal * mean(loss * scale * normal) - mean(loss * scale) * ("MEAN_DESC" in op.shapes)
     return {
         "DXDESC": inner * inverse,
@@ -175,13 +162,12 @@ def _norm_backward(op: Operation) -> dict[str, Tensor]:
 def _grouped_matmul(op: Operation) -> dict[str, Tensor]:
     tokens, weights, mode = op.read("TOKEN_DESC")[0], op.read("WEIGHT_DESC"), op.settings["MODE"]
     index, ks = (op.optional(port, 0).long().flatten() for port in ("TOKEN_INDEX_DESC", "TOKEN_KS_DESC"))
-    groups = (tokens[index] if mode == "GATHER" else tokens).tensor_split(
-        op.read("FIRST_TOKEN_OFFSET_DESC").long().flatten()[1:]
-    )
+    offsets = op.read("FIRST_TOKEN_OFFSET_DESC").long().flatten()
+    groups = (tokens[index] if mode == "GATHER" else tokens).tensor_split(offsets[1:])
     rows = torch.cat([group @ weights[number % len(weights)] for number, group in enumerate(groups)])
-    return {
-        "OUTPUT_DESC": (rows.index_put((index * op.settings["TOP_K"] + ks,), rows) if mode == "SCATTER" else rows)[None]
-    }
+    if mode == "SCATTER":
+        rows = rows.index_put((index * op.settings["TOP_K"] + ks,), rows)
+    return {"OUTPUT_DESC": rows[None]}
 
 
 def _out_of_pages(pool: Tensor, table: Tensor, lengths: Tensor) -> Tensor:

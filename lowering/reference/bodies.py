@@ -26,9 +26,11 @@ _RENAMED: dict[str, Callable[..., torch.Tensor]] = {
     },
     **{"divf": torch.div, "negf": torch.neg, "absf": torch.abs, "powf": torch.pow, "roundeven": torch.round},
     **{"maximumf": torch.maximum, "minimumf": torch.minimum, "maxsi": torch.maximum, "minsi": torch.minimum},
+    **{"maxnumf": torch.fmax, "minnumf": torch.fmin},
     **{"andi": torch.bitwise_and, "ori": torch.bitwise_or, "xori": torch.bitwise_xor},
     **{"select": torch.where, "fma": lambda a, b, c: torch.addcmul(c, a, b)},
-    **{"remf": torch.fmod, "shli": torch.bitwise_left_shift, "shrsi": torch.bitwise_right_shift},
+    "remf": lambda a, b: torch.fmod(a.double(), b.double()),  # in f32, PyTorch's overflows at large ratios
+    **{"shli": torch.bitwise_left_shift, "shrsi": torch.bitwise_right_shift},
     "remsi": lambda a, b: torch.fmod(a, b.masked_fill(b == 0, 1)),
     **dict.fromkeys(("divsi", "divui"), lambda a, b: torch.div(a, b.masked_fill(b == 0, 1), rounding_mode="trunc")),
 }

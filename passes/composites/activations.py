@@ -6,7 +6,7 @@ from xdsl.ir import SSAValue
 
 from ...dialects import cudnn
 from ...dialects.builder import GraphBuilder
-from ...dialects.dtypes import F32, accumulator
+from ...dialects.dtypes import F32, promote
 
 _TANH_SLOPE, _TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
@@ -16,16 +16,20 @@ def position(b: GraphBuilder, op: cudnn.PositionOp) -> SSAValue:
 
 
 def activation(b: GraphBuilder, op: cudnn.ActivationOp) -> SSAValue:
-    dtype = op.inputs[0].dtype
-    wide = accumulator(dtype) if dtype.kind == "float" else F32
+    wide = promote(F32, op.output.dtype, *(operand.dtype for operand in op.inputs))
     x = b.cast(op.operands[0], wide)
     if (loss := op.port("loss")) is None:
         return _value(b, op, x)
-    if op.mode != "relu":
-        return b.pointwise("mul", loss, _derivative(b, op, x))
-    below = b.pointwise("mul", loss, op.slope, compute=wide) if op.slope else 0.0
-    passed = b.pointwise("where", b.pointwise("gt", x, op.lower), loss, below, compute=wide)
-    return passed if op.upper is None else b.pointwise("where", b.pointwise("lt", x, op.upper), passed, 0.0)
+    if op.mode == "relu":
+        return _relu_gradient(b, op, x, b.cast(loss, wide))
+    return b.pointwise("mul", loss, _derivative(b, op, x))
+
+
+def _relu_gradient(b: GraphBuilder, op: cudnn.ActivationOp, x: SSAValue, loss: SSAValue) -> SSAValue:
+    """It selects, so a clipped element gives 0 whatever its loss. NaN lies beyond neither clip."""
+    f = b.pointwise
+    passed = f("where", f("le", x, op.lower), f("mul", loss, op.slope) if op.slope else 0.0, loss)
+    return passed if op.upper is None else f("where", f("ge", x, op.upper), 0.0, passed)
 
 
 def _value(b: GraphBuilder, op: cudnn.ActivationOp, x: SSAValue) -> SSAValue:
@@ -33,13 +37,16 @@ def _value(b: GraphBuilder, op: cudnn.ActivationOp, x: SSAValue) -> SSAValue:
     match op.mode:
         case "relu":
             y = f("maximum", x, op.lower)
-            y = f("add", y, f("mul", f("minimum", f("sub", x, op.lower), 0.0), op.slope)) if op.slope else y
+            if op.slope:
+                below = f("minimum", f("sub", x, op.lower), 0.0)
+                y = f("add", y, f("mul", below, op.slope))
             return y if op.upper is None else f("minimum", y, op.upper)
         case "elu":
             return f("where", f("gt", x, 0.0), x, f("mul", f("expm1", x), op.beta))
         case "softplus":
             scaled = f("mul", x, op.beta)
-            return f("div", f("add", f("relu", scaled), f("log1p", f("exp", f("neg", f("abs", scaled))))), op.beta)
+            rest = f("log1p", f("exp", f("neg", f("abs", scaled))))  # in this form nothing overflows
+            return f("div", f("add", f("relu", scaled), rest), op.beta)
         case "silu":
             return f("mul", x, f("sigmoid", f("mul", x, op.beta)))
         case mode:
@@ -66,9 +73,10 @@ def _derivative(b: GraphBuilder, op: cudnn.ActivationOp, x: SSAValue) -> SSAValu
             return f("add", f("sigmoid", scaled), f("mul", scaled, logistic_slope(scaled)))
         case "gelu":
             density = f("mul", f("exp", f("mul", f("mul", x, x), -0.5)), 1 / math.sqrt(2 * math.pi))
-            return f("add", f("mul", f("add", f("erf", f("mul", x, math.sqrt(0.5))), 1.0), 0.5), f("mul", x, density))
+            probability = f("mul", f("add", f("erf", f("mul", x, math.sqrt(0.5))), 1.0), 0.5)
+            return f("add", probability, f("mul", x, density))
         case _:  # x * sigmoid(u), where u is twice the tanh's argument
             line = f("mul", x, 2 * _TANH_SLOPE)
             cube = f("mul", f("mul", f("mul", x, x), _TANH_CUBIC), line)
-            u = f("add", line, cube)
-            return f("add", f("sigmoid", u), f("mul", f("add", line, f("mul", cube, 3.0)), logistic_slope(u)))
+            u, x_times_slope = f("add", line, cube), f("add", line, f("mul", cube, 3.0))
+            return f("add", f("sigmoid", u), f("mul", x_times_slope, logistic_slope(u)))

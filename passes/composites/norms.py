@@ -35,9 +35,11 @@ def forward(b: GraphBuilder, op: cudnn.NormalizeOp) -> dict[str, SSAValue]:
 def backward(b: GraphBuilder, op: cudnn.NormalizeBackwardOp) -> dict[str, SSAValue]:
     given, f = _widened(b, op), b.pointwise
     loss, x = given["loss"], given["source"]
-    normal = f("mul", f("sub", x, given["mean"]) if "mean" in given else x, given["inv_variance"])
+    centred = f("sub", x, given["mean"]) if "mean" in given else x
+    normal = f("mul", centred, given["inv_variance"])
     scaled = f("mul", loss, given["scale"]) if "scale" in given else loss
-    inner = f("sub", scaled, f("mul", normal, b.reduce("mean", f("mul", scaled, normal), op.axes)))
+    through_variance = f("mul", normal, b.reduce("mean", f("mul", scaled, normal), op.axes))
+    inner = f("sub", scaled, through_variance)
     inner = f("sub", inner, b.reduce("mean", scaled, op.axes)) if "mean" in given else inner
     results = {"d_source": f("mul", inner, given["inv_variance"])}
     if scale := op.tensors.get("scale"):

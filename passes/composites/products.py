@@ -54,7 +54,8 @@ def data_gradient(b: GraphBuilder, op: cudnn.ConvDataGradientOp) -> SSAValue:
     (loss, weights), (filters, channels, *window) = op.operands, op.inputs[1].shape
     reach = [dilation * (taps - 1) for dilation, taps in zip(op.dilation, window, strict=True)]
     shifts = [far - low for far, low in zip(reach, op.pad_low, strict=True)]
-    image = _resized(b, _spread(b, loss, op.stride), shifts, [n + far for n, far in zip(op.size, reach, strict=True)])
+    sizes = [size + far for size, far in zip(op.size, reach, strict=True)]
+    image = _resized(b, _spread(b, loss, op.stride), shifts, sizes)
     per_group = filters // op.groups
     mirrored = b.flip(weights, range(2, op.output.rank))
     mirrored = _swapped(b, mirrored, (op.groups, per_group, channels), (0, 2, 1), (op.groups * channels, per_group))
@@ -65,11 +66,11 @@ def filter_gradient(b: GraphBuilder, op: cudnn.ConvFilterGradientOp) -> SSAValue
     """The batch takes the channels' place, and the loss is the filter."""
     (image, loss), batch, channels = op.operands, op.inputs[0].shape[0], op.output.shape[1]
     axes = zip(op.inputs[1].shape[2:], op.stride, op.size, op.dilation, strict=True)
-    image = _resized(
-        b, image, op.pad_low, [(n - 1) * stride + (taps - 1) * dilation + 1 for n, stride, taps, dilation in axes]
-    )
+    read = [(positions - 1) * stride + (taps - 1) * dilation + 1 for positions, stride, taps, dilation in axes]
+    image = _resized(b, image, op.pad_low, read)
     image = _swapped(b, image, (batch, op.groups, channels), (2, 1, 0), (channels, op.groups * batch))
-    return b.transpose(_unpadded(b, op, image, b.transpose(loss, 0, 1), stride=op.dilation, dilation=op.stride), 0, 1)
+    by_channel = _unpadded(b, op, image, b.transpose(loss, 0, 1), stride=op.dilation, dilation=op.stride)
+    return b.transpose(by_channel, 0, 1)
 
 
 def expert_of_rows(b: GraphBuilder, offsets: SSAValue, rows: Size, experts: Size) -> SSAValue:
@@ -88,9 +89,6 @@ def grouped_matmul(b: GraphBuilder, op: cudnn.GroupedMatmulOp) -> SSAValue:
     chosen = b.take(products, {0: expert_of_rows(b, offsets, rows, op.inputs[1].shape[0])})
     if not (index and ks):
         return chosen
-    places = [
-        b.iota(1, 0, 3),
-        b.pointwise("add", b.pointwise("mul", index, op.top_k), ks),
-        b.iota(op.output.shape[2], 2, 3),
-    ]
+    row = b.pointwise("add", b.pointwise("mul", index, op.top_k), ks)
+    places = b.iota(1, 0, 3), row, b.iota(op.output.shape[2], 2, 3)
     return b.op(cudnn.ScatterOp, b.constant(0, op.output.dtype, op.output.shape), chosen, *places)

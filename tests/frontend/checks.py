@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from cudnnc.frontends import cudnn
+from cudnnc.frontends.cudnn.description import Node, Tensor
 
 from .harness import Case, assert_close
 
@@ -28,6 +29,14 @@ def channels_last(tensor):
 
 def column_major(tensor):
     return tensor.mT.contiguous().mT
+
+
+def add_node(case, tag, given, ports):
+    """For the nodes that only Frontend's JSON and C++ have."""
+    description = case.graph.description
+    outputs = {port: Tensor(description, port, is_virtual=True) for port in ports.split()}
+    description.nodes.append(Node(tag, tag.lower(), given, outputs, {}))
+    return list(outputs.values())
 
 
 def check(case, expected, ulps=2, f32_ulps=F32_ULPS):

@@ -4,9 +4,8 @@ import pytest
 import torch
 
 from cudnnc.frontends import cudnn
-from cudnnc.frontends.cudnn.description import Node, Tensor
 
-from .checks import UNSUPPORTED, assert_refused, channels_last, check
+from .checks import UNSUPPORTED, add_node, assert_refused, channels_last, check
 from .harness import FLOAT, Case
 
 TRAINING, INFERENCE = cudnn.norm_forward_phase.TRAINING, cudnn.norm_forward_phase.INFERENCE
@@ -127,6 +126,12 @@ def test_batchnorm(shape, is_running):
     check(case, dict(zip([y, *(each.set_data_type(FLOAT) for each in rest if each)], expected, strict=True)))
 
 
+def test_a_batchnorm_of_rows_normalizes_the_columns():
+    case, x, scale, bias = Case(), data((12, 16)), data((1, 16), torch.float32), data((1, 16), torch.float32)
+    y, *_ = case.graph.batchnorm(*inputs(case, x, scale, bias), epsilon=case.number(EPSILON))
+    check(case, {y: normalized(x.double(), (0,), scale, bias)[0]})
+
+
 def test_batchnorm_inference():
     case, x, parameters = Case(), data(IMAGE), per_channel(4)
     mean, inv_variance, scale, bias = parameters
@@ -139,14 +144,6 @@ def test_genstats_squares_in_f32():
     total, squares = case.graph.genstats(case.input(x))
     sums = [own.sum(PIXELS, keepdim=True) for own in (x.double(), x.double().square())]
     check(case, dict(zip((total, squares), sums, strict=True)))
-
-
-def add_node(case, tag, given, ports):
-    """For the nodes that only Frontend's JSON and C++ have."""
-    description = case.graph.description
-    outputs = {port: Tensor(description, port, is_virtual=True) for port in ports.split()}
-    description.nodes.append(Node(tag, tag.lower(), given, outputs, {}))
-    return list(outputs.values())
 
 
 def test_sums_finalize_into_a_batchnorm():

@@ -8,7 +8,17 @@ import torch.nn.functional as F
 
 from cudnnc.frontends import cudnn
 
-from .checks import TF32_ULPS, assert_refused, channels_last, check, check_exactly, column_major, integers, normal
+from .checks import (
+    TF32_ULPS,
+    add_node,
+    assert_refused,
+    channels_last,
+    check,
+    check_exactly,
+    column_major,
+    integers,
+    normal,
+)
 from .harness import FLOAT, Case
 
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
@@ -56,16 +66,14 @@ def test_matmul_dtypes(left, right, result, f32_ulps):
 
 
 def test_a_float8_matmul_is_scaled_and_measured():
-    case = Case(E4M3)
-    graph = case.graph
-    a, b = integers(1, 32, 64, low=-4, high=5).to(E4M3), column_major(integers(1, 64, 32, low=-4, high=5).to(E4M3))
-    scaled = graph.mul(graph.matmul(case.input(a), case.input(b)), case.input(torch.full((1, 1, 1), 4.0)))
-    largest = graph.reduction(scaled, mode=cudnn.reduction_mode.AMAX, out_dims=[1, 1, 1]).set_data_type(FLOAT)
-    wanted = a.double() @ b.double() * 4
-    check_exactly(
-        case,
-        {graph.identity(scaled): wanted.clamp(-448, 448).to(E4M3).double(), largest: wanted.abs().amax().view(1, 1, 1)},
-    )
+    case, (a, b) = Case(E4M3), (integers(1, 32, 32, low=-4, high=5).to(E4M3) for _ in range(2))
+    given = {"A": case.input(a), "B": case.input(column_major(b))}
+    for port, scale in (("Descale_A", 0.5), ("Descale_B", 0.25), ("Scale_C", 64.0)):
+        given[port] = case.input(torch.full((1, 1, 1), scale))
+    result, largest = add_node(case, "MATMUL_FP8", given, "C Amax_C")
+    wanted = a.double() @ b.double() / 8
+    stored = (wanted * 64).clamp(-448, 448).to(E4M3).double()
+    check_exactly(case, {result: stored, largest.set_data_type(FLOAT): wanted.abs().amax().view(1, 1, 1)})
 
 
 def test_a_sum_over_nothing_is_zero():
@@ -157,6 +165,14 @@ def test_convolution(name, way):
     operands, wanted = {"fprop": ((x, w), y), "dgrad": ((loss, w), dx), "wgrad": ((x, loss), dw)}[way]
     dims = None if way == "fprop" else wanted.shape
     check(case, {getattr(case.graph, f"conv_{way}")(*map(case.input, operands), **settings, out_dims=dims): wanted})
+
+
+def test_a_mirrored_filter_gradient_is_not_rounded_on_the_way_to_f32():
+    case, x, loss = Case(torch.float32), channels_last(normal(2, 8, 6, 6)), channels_last(normal(2, 8, 6, 6))
+    settings = SAME | {"convolution_mode": cudnn.convolution_mode.CONVOLUTION}
+    w = torch.zeros(8, 8, 3, 3, dtype=torch.float64, requires_grad=True)
+    result = case.graph.conv_wgrad(case.input(x), case.input(loss), **settings, out_dims=w.shape)
+    check(case, {result: torch.autograd.grad(convolved(x.double(), w, **settings), w, loss.double())[0]})
 
 
 def test_a_data_gradient_is_by_default_the_smallest_that_fits():
