@@ -19,7 +19,7 @@ lint: $(VENV)/.ready
 	$(BIN)/ruff format --check .
 	$(BIN)/basedpyright --pythonpath $(BIN)/python
 
-bench: $(VENV)/.bench-ready
+bench: $(VENV)/.ready
 	$(BIN)/python benchmarks/run.py $(BENCH_ARGS)
 
 # cuDNN's two wheels overwrite each other, so the extra follows the CUDA that torch was built for.
@@ -28,8 +28,4 @@ $(VENV)/.ready: pyproject.toml
 	$(BIN)/pip install --quiet '$(TORCH)'
 	cuda=$$($(BIN)/python -W ignore -c 'import torch; print((torch.version.cuda or "12")[:2])') && \
 		$(BIN)/pip install --quiet --editable ".[test,cu$$cuda]"
-	touch $@
-
-$(VENV)/.bench-ready: $(VENV)/.ready
-	$(BIN)/pip install --quiet nvidia-cudnn-frontend==1.35.1
 	touch $@

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from . import enums
-from .description import Tensor
+from .description import Node, Tensor
 from .nodes import NodeBuilder, Operand, only_output, outputs_of
 
 Sizes = Sequence[int] | None
@@ -184,6 +184,13 @@ class TensorBuilders(NodeBuilder):
             self._node("reduction", "REDUCTION", name, inputs, ["Y"], compute_data_type, mode=mode), out_dims
         )
 
+    def _moved(self, node: Node, dim: Sizes = None) -> Tensor:
+        """As in Frontend, the output takes the input's data type if that is settled by now."""
+        source = node.inputs["X"]
+        is_result = any(source in other.outputs.values() for other in self.description.nodes)
+        default = None if is_result or source.is_virtual else self.description.io_data_type
+        return only_output(node, dim).set_data_type(source.declared_type or default)
+
     def reshape(
         self,
         input: Operand,
@@ -193,7 +200,7 @@ class TensorBuilders(NodeBuilder):
         compute_data_type: Any = None,
         out_dims: Sizes = None,
     ) -> Tensor:
-        return only_output(
+        return self._moved(
             self._node("reshape", "RESHAPE", name, {"X": input}, ["Y"], reshape_mode=reshape_mode), out_dims
         )
 
@@ -201,12 +208,12 @@ class TensorBuilders(NodeBuilder):
         self, input: Operand, slices: Sequence[builtins.slice] = (), *, name: str = "", compute_data_type: Any = None
     ) -> Tensor:
         bounds, steps = [[each.start, each.stop] for each in slices], [each.step or 1 for each in slices]
-        return only_output(self._node("slice", "SLICE", name, {"X": input}, ["Y"], slices=bounds, slice_strides=steps))
+        return self._moved(self._node("slice", "SLICE", name, {"X": input}, ["Y"], slices=bounds, slice_strides=steps))
 
     def transpose(
         self, input: Operand, permutation: Sequence[int], *, name: str = "", compute_data_type: Any = None
     ) -> Tensor:
-        return only_output(self._node("transpose", "TRANSPOSE", name, {"X": input}, ["Y"], permutation=permutation))
+        return self._moved(self._node("transpose", "TRANSPOSE", name, {"X": input}, ["Y"], permutation=permutation))
 
     def concatenate(
         self,
