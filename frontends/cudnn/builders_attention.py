@@ -1,4 +1,4 @@
-"""`pygraph`'s attention. The four builders spell things differently, and make the same ports and attributes."""
+"""`pygraph`'s attention. The builders spell things differently, and make the same ports and attributes."""
 
 from collections.abc import Callable, Sequence
 from numbers import Real
@@ -24,6 +24,8 @@ _INPUTS = {
         "bias": "Bias",
         "sink_token": "SINK_TOKEN",
     },
+    **{"q_T": "Q_T", "k_T": "K_T", "o_f16": "O", "dO_f16": "dO_f16", "dO_T": "dO_T"},
+    **{"descale_q_T": "Descale_Q_T", "descale_k_T": "Descale_K_T", "descale_dO_T": "Descale_dO_T"},
     **{
         "block_mask": "Block_mask",
         "paged_attention_k_table": "Page_table_K",
@@ -95,7 +97,7 @@ def _dropout(given: Sequence[Any] | None) -> tuple[dict[str, Operand], float | N
 
 class AttentionBuilders(NodeBuilder):
     def _attention(self, builder: str, tag: str, results: str, given: dict[str, Any]) -> list[Any]:
-        inputs, probability = _dropout(given["dropout"])
+        inputs, probability = _dropout(given.get("dropout"))
         inputs = {port: given[name] for name, port in _INPUTS.items() if name in given} | inputs
         attributes = {key: given[name] for name, key in _ATTRIBUTES.items() if name in given} | _band(given)
         attributes |= {
@@ -108,7 +110,7 @@ class AttentionBuilders(NodeBuilder):
             inputs["Attn_scale"] = scale
         outputs = results.split()
         if "generate_stats" in given:
-            inference = given["is_inference"]
+            inference = given.get("is_inference")
             wanted = _agreed("generate_stats", given["generate_stats"], None if inference is None else not inference)
             attributes["generate_stats"] = bool(wanted)
             outputs = [port for port in outputs if wanted or port != "Stats"]
@@ -290,3 +292,78 @@ class AttentionBuilders(NodeBuilder):
         return self._attention(
             "sdpa_fp8_backward", "SDPA_FP8_BWD", "dQ dK dV Amax_dQ Amax_dK Amax_dV Amax_dP", locals()
         )
+
+    def sdpa_mxfp8(
+        self,
+        q: Operand,
+        k: Operand,
+        v: Operand,
+        descale_q: Operand,
+        descale_k: Operand,
+        descale_v: Operand,
+        attn_scale: Any = None,
+        use_causal_mask: bool = False,
+        use_causal_mask_bottom_right: bool = False,
+        diagonal_alignment: Alignment = None,
+        diagonal_band_left_bound: int | None = None,
+        diagonal_band_right_bound: int | None = None,
+        compute_data_type: Any = None,
+        name: str = "",
+        generate_stats: bool | None = None,
+        sink_token: Operand = None,
+        unfuse_fma: bool = False,
+        implementation: Implementation = None,
+        use_padding_mask: bool = False,
+        seq_len_q: Operand = None,
+        seq_len_kv: Operand = None,
+        max_total_seq_len_q: int | None = None,
+        max_total_seq_len_kv: int | None = None,
+        cu_seq_len_q: Operand = None,
+        cu_seq_len_kv: Operand = None,
+        paged_attention_k_table: Operand = None,
+        paged_attention_v_table: Operand = None,
+        paged_attention_max_seq_len_kv: int | None = None,
+        softmax_precision: Any = None,
+    ) -> list[Any]:
+        """Each descale covers 32 elements: along the head dim for `q` and `k`, and along the sequence for `v`."""
+        return self._attention("sdpa_mxfp8", "SDPA_MXFP8_FWD", "O Stats Amax_O", locals())
+
+    def sdpa_mxfp8_backward(
+        self,
+        q: Operand,
+        q_T: Operand,
+        k: Operand,
+        k_T: Operand,
+        v: Operand,
+        o_f16: Operand,
+        dO_f16: Operand,
+        dO: Operand,
+        dO_T: Operand,
+        stats: Operand,
+        descale_q: Operand,
+        descale_q_T: Operand,
+        descale_k: Operand,
+        descale_k_T: Operand,
+        descale_v: Operand,
+        descale_dO: Operand,
+        descale_dO_T: Operand,
+        attn_scale: Any = None,
+        use_padding_mask: bool = False,
+        seq_len_q: Operand = None,
+        seq_len_kv: Operand = None,
+        use_causal_mask: bool = False,
+        use_causal_mask_bottom_right: bool = False,
+        diagonal_alignment: Alignment = None,
+        left_bound: int | None = None,
+        right_bound: int | None = None,
+        use_deterministic_algorithm: bool = False,
+        dropout: Sequence[Any] | None = None,
+        compute_data_type: Any = None,
+        name: str = "",
+        sink_token: Operand = None,
+        dSink_token: Operand = None,
+        max_total_seq_len_q: int | None = None,
+        max_total_seq_len_kv: int | None = None,
+        softmax_precision: Any = None,
+    ) -> list[Any]:
+        return self._attention("sdpa_mxfp8_backward", "SDPA_MXFP8_BWD", "dQ dK dV Amax_dQ Amax_dK Amax_dV", locals())
