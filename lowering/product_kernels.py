@@ -7,7 +7,7 @@ from typing import Any
 from xdsl.ir import BlockArgument, SSAValue
 
 from ..dialects import cudnn, kernel
-from ..dialects.cudnn.views import delinearize
+from ..dialects.cudnn.views import delinearize, project
 from ..dialects.dispatch import DispatchOp
 from ..dialects.dtypes import I32, DType, accumulator
 from ..dialects.sizes import Size, Sizes, divisor, dot, product, round_up
@@ -42,8 +42,8 @@ def contraction_of(op: cudnn.ProductOp) -> Contraction:
         batches = shape[:-2]
         return Contraction(
             (product(batches), *shape[-2:], op.depth),  # pyright: ignore[reportArgumentType]
-            lambda batch, row, k: (*delinearize(batch, batches), row, k),
-            lambda batch, column, k: (*delinearize(batch, batches), k, column),
+            lambda batch, row, k: (*project(delinearize(batch, batches), op.inputs[0].shape[:-2]), row, k),
+            lambda batch, column, k: (*project(delinearize(batch, batches), op.inputs[1].shape[:-2]), k, column),
             lambda batch, row, column: (*delinearize(batch, batches), row, column),
         )
     assert isinstance(op, cudnn.ConvOp)

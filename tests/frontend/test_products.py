@@ -42,6 +42,12 @@ def test_matmul(left, right):
     check(case, {case.graph.matmul(case.input(a), case.input(b)): a.double() @ b.double()})
 
 
+@pytest.mark.parametrize("batches", [(1, 3), (3, 1)], ids=str)
+def test_a_shared_factor_serves_every_batch_without_tensor_cores(batches):
+    case, a, b = Case(torch.float64), normal(batches[0], 5, 7).double(), normal(batches[1], 7, 3).double()
+    check(case, {case.graph.matmul(case.input(a), case.input(b), torch.float64): a @ b})
+
+
 def factor(dtype, *shape):
     return normal(*shape, dtype=dtype) if dtype.is_floating_point else integers(*shape, dtype=dtype)
 
