@@ -7,9 +7,8 @@ from ...dialects.builder import GraphBuilder
 from ...dialects.dtypes import F32
 from ...dialects.op import FLAG, POSITIVE, Kind
 from ...dialects.sizes import Sizes, hint, round_up
-from ...dialects.tensor import Tensor as Typed
 from ...dialects.tensor import packed_strides, tensor_of
-from ...passes.conventions import frontend_order, inherited_strides
+from ...passes.conventions import frontend_order
 from .data_types import DTYPES
 from .description import Inferred
 from .encodings import codes_of, in_whole_tiles, largest_value, values_of
@@ -61,8 +60,8 @@ def dequantized(s: Site, port: str, scale_port: str, blocks: tuple[int, ...]) ->
 @rule("BLOCK_SCALE_DEQUANTIZE")
 def _dequantize(s: Site) -> SSAValue:
     """A scale's sign always counts, so `is_negative_scale` changes nothing."""
-    blocks, shape = s.attribute("block_size", _BLOCKS), s.shape("X")
-    s.strides["Y"] = inherited_strides(shape, Typed(shape, F32, s.layout("X")))
+    blocks = s.attribute("block_size", _BLOCKS)
+    s.strides["Y"] = s.strides_like("X")
     return dequantized(s, "X", "scale", blocks if isinstance(blocks, tuple) else (blocks,))
 
 
@@ -105,13 +104,13 @@ def _as_output(s: Site, port: str, codes: SSAValue, kind: data_type, block_axis:
 
 
 def _set_strides(s: Site, scale_dim: Sizes, axis: int) -> None:
-    x, order = tensor_of(s.value("X")), frontend_order(s.layout("X"))
+    order = frontend_order(s.layout("X"))
     if s.attribute("transpose", FLAG, False):  # as in Frontend, the faster axes become the slowest
         cut = order.index(axis) + 1
         order = (*order[cut:], *order[:cut])
-        s.strides["Y"] = packed_strides(x.shape, order)
+        s.strides["Y"] = packed_strides(s.shape("X"), order)
     else:
-        s.strides["Y"] = inherited_strides(x.shape, x)
+        s.strides["Y"] = s.strides_like("X")
     s.strides["scale"] = packed_strides(scale_dim, order)
 
 

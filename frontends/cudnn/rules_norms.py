@@ -10,7 +10,7 @@ from ...dialects.dtypes import F32, promote
 from ...dialects.op import FLAG
 from ...dialects.sizes import Sizes
 from ...dialects.tensor import tensor_of
-from ...passes.conventions import inherited_strides, strides_by_channel
+from ...passes.conventions import strides_by_channel
 from .sites import Site, rule
 
 _KINDS = {"LAYER_NORM": "layer", "RMS_NORM": "rms", "INSTANCE_NORM": "instance", "ADA_LAYER_NORM": "ada_layer"}
@@ -86,7 +86,7 @@ def _wide(s: Site, ports: str, like: str) -> list[SSAValue]:
 def _inference(s: Site) -> SSAValue:
     f = s.b.pointwise
     x, mean, inv_variance, scale, bias = _wide(s, "X MEAN INV_VARIANCE SCALE BIAS", like="X")
-    s.strides["Y"] = inherited_strides(s.shape("X"), tensor_of(s.value("X")))
+    s.strides["Y"] = s.strides_like("X")
     return f("add", f("mul", f("sub", x, mean), f("mul", inv_variance, scale)), bias)
 
 

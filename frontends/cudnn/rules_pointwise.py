@@ -43,8 +43,10 @@ def _compute(s: Site, mode: str, operands: list[SSAValue]) -> DType:
     is_exact = MODES[mode].compares or (mode == "cast" and own.bytes >= 4 and own != I32)
     choices = filter(None, (own, I32) if is_exact else (s.compute, own, F32))
     dtype = next(each for each in choices if each.kind in MODES[mode].takes and (each != BOOL or own == BOOL))
+    if is_exact or dtype == BOOL or dtype.bytes > 1:
+        return dtype
     # Nothing may wrap or round to 8 bits before the output's own conversion does.
-    return dtype if is_exact or dtype == BOOL or dtype.bytes > 1 else F32 if dtype.kind == "float" else I32
+    return F32 if "float" in (dtype.kind, own.kind) else I32
 
 
 @rule("POINTWISE")
@@ -64,7 +66,7 @@ def _pointwise(s: Site) -> SSAValue:
         return f("add", a, f("mul", b, b, compute=compute), compute=compute)
     mode = s.choice("mode", _MODES)
     operands = _operands(s, MODES[mode].arity)
-    if mode == "div" and s.compute and s.compute.kind == "int":
+    if mode == "div" and _compute(s, "mul", operands).kind == "int":
         return f("trunc", f("div", *operands, compute=F64))
     if mode == "where":  # Frontend takes the condition last
         operands = [operands[2], *operands[:2]]

@@ -10,7 +10,7 @@ from ...dialects.dtypes import F32, promote
 from ...dialects.op import NATURAL, NUMBER, POSITIVE
 from ...dialects.sizes import Size, Sizes, hint
 from ...dialects.tensor import axis_order, tensor_of
-from ...passes.conventions import inherited_strides, strides_by_channel
+from ...passes.conventions import strides_by_channel
 from .sites import INTEGER, Site, common_dtype, rule
 
 
@@ -95,7 +95,7 @@ def _rope(s: Site) -> SSAValue:
     width = s.attribute("rope_dim", NATURAL, 0) or shape[3]
     if width % 2 or width > shape[3]:
         s.invalid(f"'rope_dim' must be even and at most the head dim, {shape[3]}, not {width}")
-    s.strides[result] = inherited_strides(shape, tensor_of(x))
+    s.strides[result] = s.strides_like(source)
 
     wide, half, start = promote(tensor_of(x).dtype, F32), width // 2, shape[3] - width
     x, angles = b.cast(x, wide), b.cast(_angles(s, shape, width), wide)

@@ -12,6 +12,8 @@ from ...dialects.dtypes import BF16, F32, DType, promote
 from ...dialects.errors import InvalidError, UnsupportedError
 from ...dialects.op import Kind, one_of
 from ...dialects.sizes import Sizes
+from ...dialects.tensor import Tensor as Typed
+from ...passes.conventions import inherited_strides
 from .data_types import DTYPES
 from .description import Node, Tensor
 from .enums import data_type
@@ -75,6 +77,10 @@ class Site:
 
     def layout(self, port: str) -> Sizes:
         return tuple(self.scope.inferred(self.tensor(port), self).stride)
+
+    def strides_like(self, port: str) -> Sizes:
+        """For an output that takes after this input."""
+        return inherited_strides(self.shape(port), Typed(self.shape(port), F32, self.layout(port)))
 
     def declared_dim(self, port: str) -> tuple[int, ...]:
         dim = tuple(self.output(port).declared_dim)

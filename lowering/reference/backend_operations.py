@@ -54,6 +54,8 @@ _RENAMED: dict[str, Callable[..., Tensor]] = {
 
 def _pointwise(op: Operation) -> dict[str, Tensor]:
     mode, operands = op.settings["MODE"], [op.read(port) for port in ("XDESC", "BDESC", "TDESC") if port in op.shapes]
+    if op.settings["MATH_PREC"] in ("INT32", "INT64"):
+        operands[:2] = [operand.trunc() for operand in operands[:2]]
     if mode.endswith(("_FWD", "_BWD")):
         activation = partial(_ACTIVATIONS[mode[:-4]], op.settings)
         if mode.endswith("_FWD"):

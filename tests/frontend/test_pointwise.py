@@ -171,6 +171,12 @@ def test_int8_arithmetic_saturates_once():
     check_exactly(case, {result: (a.long() + b.long() ** 2).clamp(-128, 127)})
 
 
+def test_a_float_scale_survives_an_8_bit_compute_type():
+    case, x = Case(torch.int8), integers(1, 8, 32)
+    result = case.graph.mul(case.input(x), case.number(0.25, rank=3), compute_data_type=torch.int8)
+    check_exactly(case, {result: (x * 0.25).round()})
+
+
 @pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int32], ids=str)
 def test_floats_round_and_saturate_into_integers(dtype):
     case, bounds = Case(dtype), torch.iinfo(dtype)
