@@ -172,7 +172,7 @@ class GroupedMatmulOp(CompositeOp):
         self.require(
             fits and offsets.dtype == I32, f"the offsets must be i32[B * {weights.shape[0]}, 1, 1], not {offsets}"
         )
-        self.require(self.given_ports != ("token_ks",), "token_ks needs token_index")
+        self.require(self.given_ports[:1] != ("token_ks",), "token_ks needs token_index before it")
         rows = routing[0].numel if len(routing) == 1 else tokens.shape[1]
         for name, index in zip(self.given_ports, routing, strict=True):
             self.require(

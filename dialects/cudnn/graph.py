@@ -141,7 +141,8 @@ class GraphOp(FunctionOp):
     def check(self) -> None:
         super().check()
         on_host = {self.block.args[position] for position in self.by_value}
-        for op in (op for op in self.block.ops if isinstance(op, TensorOp | ReturnOp | OutputOp | AtenOp)):
+        readers = TensorOp | ReturnOp | OutputOp | AliasOp | WriteOp | AtenOp
+        for op in (op for op in self.block.ops if isinstance(op, readers)):
             reads = not on_host.isdisjoint(op.operands)
             op.require(
                 reads == isinstance(op, ByValueOp), "cudnn.by_value, and nothing else, reads a 'by_value' argument"

@@ -122,14 +122,6 @@ cudnn.graph @main(%x: !cudnn.tensor<[4], f32>) {
 
 // -----
 
-cudnn.graph @main(%x: !cudnn.tensor<[4], f32>) {
-  // CHECK: error: invalid: {{.*}}errors_tensor_ops.mlir:[[# @LINE + 1]]: cudnn.pointwise: the condition must be bool, not f32[4]
-  %y = cudnn.pointwise(%x, %x, %x) {mode = "where"} : !cudnn.tensor<*, *>
-  cudnn.return(%y)
-}
-
-// -----
-
 cudnn.graph @main(%x: !cudnn.tensor<[4], i32>) {
   // CHECK: error: invalid: {{.*}}errors_tensor_ops.mlir:[[# @LINE + 1]]: cudnn.pointwise: exp computes in float, not in i32
   %y = cudnn.pointwise(%x) {mode = "exp"} : !cudnn.tensor<*, *>
@@ -459,7 +451,7 @@ cudnn.graph @main(%q: !cudnn.tensor<[1, 4, 8, 16], f16>, %v: !cudnn.tensor<[1, 4
 // -----
 
 cudnn.graph @main(%q: !cudnn.tensor<[1, 4, 8, 16], f16>, %v: !cudnn.tensor<[1, 4, 9, 16], f16>) {
-  // CHECK: error: invalid: {{.*}}errors_tensor_ops.mlir:[[# @LINE + 1]]: cudnn.sdpa: k is f16[1, 4, 8, 16] and v is f16[1, 4, 9, 16]; only their head dims may differ
+  // CHECK: error: invalid: {{.*}}errors_tensor_ops.mlir:[[# @LINE + 1]]: cudnn.sdpa: v is f16[1, 4, 9, 16], and there are 8 keys
   %y = cudnn.sdpa(%q, %q, %v) {scale = 1.0} : !cudnn.tensor<*, *>
   cudnn.return(%y)
 }

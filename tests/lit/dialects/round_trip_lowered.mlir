@@ -150,12 +150,36 @@ backend.graph @graph() {buffers = 2, exact_f32 = true, errata = [["9.1.0", "9.2.
   %pool = backend.resample() {mode = "MAXPOOL", comp_type = "FLOAT", nan_propagation = "PROPAGATE_NAN", padding_mode = "NEG_INF_PAD", spatial_dims = 1, window_dims = [2], pre_paddings = [0], post_paddings = [0], strides = [2]} : !backend.descriptor
   // CHECK-NEXT: %o1 = backend.operation_matmul(%matmul, %a, %a, %c) : !backend.descriptor
   %o1 = backend.operation_matmul(%matmul, %a, %a, %c) : !backend.descriptor
-  // CHECK-NEXT: %o2 = backend.operation_pointwise(%add, %c, %b, bdesc = %half, tdesc = %a) : !backend.descriptor
-  %o2 = backend.operation_pointwise(%add, %c, %b, bdesc = %half, tdesc = %a) : !backend.descriptor
+  // CHECK-NEXT: %o2 = backend.operation_pointwise(%add, %c, bdesc = %half, tdesc = %a, ydesc = %b) : !backend.descriptor
+  %o2 = backend.operation_pointwise(%add, %c, bdesc = %half, tdesc = %a, ydesc = %b) : !backend.descriptor
   // CHECK-NEXT: %o3 = backend.operation_reduction(%max, %a, %b) : !backend.descriptor
   %o3 = backend.operation_reduction(%max, %a, %b) : !backend.descriptor
   // CHECK-NEXT: %o4 = backend.operation_convolution_forward(%conv, %a, %a, %b) {alpha = 1.0, beta = 0.0} : !backend.descriptor
   %o4 = backend.operation_convolution_forward(%conv, %a, %a, %b) {alpha = 1.0, beta = 0.0} : !backend.descriptor
   // CHECK-NEXT: %o5 = backend.operation_resample_fwd(%pool, %a, %b) {alpha = 1.0, beta = 0.0} : !backend.descriptor
   %o5 = backend.operation_resample_fwd(%pool, %a, %b) {alpha = 1.0, beta = 0.0} : !backend.descriptor
+  // CHECK-NEXT: %rng = backend.rng() {distribution = "BERNOULLI", bernoulli_dist_probability = 0.5} : !backend.descriptor
+  %rng = backend.rng() {distribution = "BERNOULLI", bernoulli_dist_probability = 0.5} : !backend.descriptor
+  // CHECK-NEXT: %starts = backend.tensor() {unique_id = 4, data_type = "FLOAT", dimensions = [2], strides = [1], byte_alignment = 16, table = [0.5, 0.25]} : !backend.descriptor
+  %starts = backend.tensor() {unique_id = 4, data_type = "FLOAT", dimensions = [2], strides = [1], byte_alignment = 16, table = [0.5, 0.25]} : !backend.descriptor
+  // CHECK-NEXT: %scratch = backend.tensor(ragged_offset_desc = %starts) {unique_id = 5, data_type = "FLOAT", dimensions = [n], strides = [1], byte_alignment = 16, workspace = 4*n} : !backend.descriptor
+  %scratch = backend.tensor(ragged_offset_desc = %starts) {unique_id = 5, data_type = "FLOAT", dimensions = [n], strides = [1], byte_alignment = 16, workspace = 4*n} : !backend.descriptor
+  // CHECK-NEXT: %o6 = backend.operation_convolution_backward_data(%conv, %a, %a, %b) {alpha = 1.0, beta = 0.0} : !backend.descriptor
+  %o6 = backend.operation_convolution_backward_data(%conv, %a, %a, %b) {alpha = 1.0, beta = 0.0} : !backend.descriptor
+  // CHECK-NEXT: %o7 = backend.operation_convolution_backward_filter(%conv, %a, %a, %b) {alpha = 1.0, beta = 0.0} : !backend.descriptor
+  %o7 = backend.operation_convolution_backward_filter(%conv, %a, %a, %b) {alpha = 1.0, beta = 0.0} : !backend.descriptor
+  // CHECK-NEXT: %o8 = backend.operation_norm_forward(%a, %half, %b, scale_desc = %a, mean_desc = %c) {mode = "LAYER_NORM", phase = "TRAINING"} : !backend.descriptor
+  %o8 = backend.operation_norm_forward(%a, %half, %b, scale_desc = %a, mean_desc = %c) {mode = "LAYER_NORM", phase = "TRAINING"} : !backend.descriptor
+  // CHECK-NEXT: %o9 = backend.operation_norm_backward(%a, %a, %c, %b, dscale_desc = %c) {mode = "RMS_NORM"} : !backend.descriptor
+  %o9 = backend.operation_norm_backward(%a, %a, %c, %b, dscale_desc = %c) {mode = "RMS_NORM"} : !backend.descriptor
+  // CHECK-NEXT: %o10 = backend.operation_moe_grouped_matmul(%a, %a, %c, %b, token_index_desc = %c) {mode = "GATHER", math_prec = "FLOAT"} : !backend.descriptor
+  %o10 = backend.operation_moe_grouped_matmul(%a, %a, %c, %b, token_index_desc = %c) {mode = "GATHER", math_prec = "FLOAT"} : !backend.descriptor
+  // CHECK-NEXT: %o11 = backend.operation_sdpa_fwd(%a, %a, %a, %b, scaledesc = %half) : !backend.descriptor
+  %o11 = backend.operation_sdpa_fwd(%a, %a, %a, %b, scaledesc = %half) : !backend.descriptor
+  // CHECK-NEXT: %o12 = backend.operation_paged_cache_load(%a, %c, %c, %b) : !backend.descriptor
+  %o12 = backend.operation_paged_cache_load(%a, %c, %c, %b) : !backend.descriptor
+  // CHECK-NEXT: %o13 = backend.operation_reshape(%a, %scratch) : !backend.descriptor
+  %o13 = backend.operation_reshape(%a, %scratch) : !backend.descriptor
+  // CHECK-NEXT: %o14 = backend.operation_rng(%rng, %half, %half, %c) : !backend.descriptor
+  %o14 = backend.operation_rng(%rng, %half, %half, %c) : !backend.descriptor
 }

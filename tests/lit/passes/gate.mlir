@@ -22,11 +22,21 @@ cudnn.graph @mask_becomes_bias(%q: !cudnn.tensor<[2, 4, 128, 64], f16>, %m: !cud
 
 // -----
 
+// CHECK-LABEL: @window_stays(
+// CHECK-NEXT: cudnn.sdpa(%q, %q, %q) {scale = 0.125, left = 16}
+cudnn.graph @window_stays(%q: !cudnn.tensor<[2, 4, 128, 64], f16>) {
+  %y = cudnn.sdpa(%q, %q, %q) {scale = 0.125, left = 16} : !cudnn.tensor<*, *>
+  cudnn.return(%y)
+}
+
+// -----
+
+// cuDNN takes no window with fewer keys than queries.
 // CHECK-LABEL: @window_becomes_bias(
 // CHECK: cudnn.sdpa({{.*}}bias =
 // CHECK-NOT: left =
-cudnn.graph @window_becomes_bias(%q: !cudnn.tensor<[2, 4, 128, 64], f16>) {
-  %y = cudnn.sdpa(%q, %q, %q) {scale = 0.125, left = 16} : !cudnn.tensor<*, *>
+cudnn.graph @window_becomes_bias(%q: !cudnn.tensor<[2, 4, 128, 64], f16>, %k: !cudnn.tensor<[2, 4, 64, 64], f16>) {
+  %y = cudnn.sdpa(%q, %k, %k) {scale = 0.125, left = 16} : !cudnn.tensor<*, *>
   cudnn.return(%y)
 }
 
@@ -34,7 +44,7 @@ cudnn.graph @window_becomes_bias(%q: !cudnn.tensor<[2, 4, 128, 64], f16>) {
 
 // CHECK-LABEL: @f32_is_decomposed(
 // CHECK: cudnn.matmul
-// CHECK: cudnn.softmax{{.*}}safe = true{{.*}}cudnn: attention takes bf16 or f16, not f32
+// CHECK: cudnn.softmax{{.*}}cudnn: attention takes bf16, f16 or 8-bit floats{{.*}}safe = true
 // CHECK: cudnn.matmul
 // CHECK-NOT: cudnn.sdpa
 cudnn.graph @f32_is_decomposed(%q: !cudnn.tensor<[2, 4, 16, 8], f32>, %k: !cudnn.tensor<[2, 2, 16, 8], f32>) {
@@ -45,7 +55,7 @@ cudnn.graph @f32_is_decomposed(%q: !cudnn.tensor<[2, 4, 16, 8], f32>, %k: !cudnn
 // -----
 
 // CHECK-LABEL: @odd_head_dim(
-// CHECK: cudnn.softmax{{.*}}and 20 is not
+// CHECK: cudnn.softmax{{.*}}head dims are multiples of 8
 cudnn.graph @odd_head_dim(%q: !cudnn.tensor<[2, 4, 16, 20], f16>) {
   %y = cudnn.sdpa(%q, %q, %q) {scale = 0.125} : !cudnn.tensor<*, *>
   cudnn.return(%y)
