@@ -23,6 +23,7 @@ _CARDS: dict[str, tuple[str | None, int, float, float]] = {
     "sm120": ("sm120", 170, 1.6e12, 200e12),
     "sm121": ("sm120", 48, 0.25e12, 100e12),
 }
+ARCHS = tuple(_CARDS)
 
 
 @dataclass(frozen=True)
