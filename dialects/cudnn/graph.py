@@ -141,7 +141,7 @@ class GraphOp(FunctionOp):
     def check(self) -> None:
         super().check()
         on_host = {self.block.args[position] for position in self.by_value}
-        readers = TensorOp | ReturnOp | OutputOp | AliasOp | WriteOp | AtenOp
+        readers = (TensorOp, ReturnOp, OutputOp, AliasOp, WriteOp, AtenOp)
         for op in (op for op in self.block.ops if isinstance(op, readers)):
             reads = not on_host.isdisjoint(op.operands)
             op.require(
