@@ -73,6 +73,8 @@ class DispatchOp(IsolatedOp):
     refusals = Param(TEXT.tuple(), ())
     whole = Param(FLAG, False)
     """Whether this is an entire graph for cuDNN, with the dtypes and strides that it declared inside."""
+    bits = Param(FLAG, False)
+    """Whether its booleans in memory are packed eight to a byte, as cuDNN's norms take and give their masks."""
 
     @property
     def tensor_ops(self) -> Iterator[TensorOp]:

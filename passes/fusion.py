@@ -201,7 +201,6 @@ def _takes_number(op: Operation, position: int) -> bool:
         "momentum",
         "scale_by",
         "keep_scale",
-        "keep_rate",
     )
 
 

@@ -5,12 +5,12 @@ from typing import cast
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import BlockArgument, SSAValue
+from xdsl.ir import Block, BlockArgument, SSAValue
 from xdsl.passes import ModulePass
 
 from ..dialects import cudnn, legality
 from ..dialects.builder import GraphBuilder
-from ..dialects.dtypes import DType
+from ..dialects.dtypes import F32, DType
 from ..dialects.errors import InvalidError
 from ..dialects.legality import Level
 from ..dialects.sizes import Sizes
@@ -26,7 +26,7 @@ from ..dialects.tensor import (
     tensor_of,
 )
 from .conventions import eager_strides, frontend_strides
-from .rewriting import retype
+from .rewriting import erase, returned, retype
 
 
 @dataclass(frozen=True)
@@ -111,10 +111,22 @@ class InferLayoutsPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         graph = legality.require(op, Level.GRAPH, self.name)
+        if isinstance(graph, cudnn.GraphOp) and graph.convention == "frontend":
+            _round_stored_values(graph.block)
         mark_outputs(graph)
         for inner in graph.block.ops:
             for result in inner.results if isinstance(inner, cudnn.TensorOp | cudnn.AtenOp) else ():
                 retype(result, tensor_of(result).with_strides(None))
+
+
+def _round_stored_values(block: Block) -> None:
+    """As in Frontend, what reads an output sees the value that is in memory, and not the wider one before it."""
+    for value in dict.fromkeys(filter(is_known, returned(block))):
+        op, tensor = value.owner, tensor_of(value)
+        if isinstance(op, cudnn.PointwiseOp) and op.mode != "cast" and tensor.dtype.is_half and not value.has_one_use():
+            builder = GraphBuilder(op)
+            value.replace_all_uses_with(retype(builder.cast(builder.changed(op, [F32]).result, tensor.dtype), tensor))
+            erase(op)
 
 
 def mark_outputs(graph: cudnn.FunctionOp) -> None:

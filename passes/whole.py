@@ -26,6 +26,7 @@ class KeepWholePass(ModulePass):
     """Makes the graph one cuDNN dispatch. It follows infer-shapes, in place of all passes up to lower-dispatches."""
 
     name = "keep-whole"
+    bits: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         graph = legality.require(op, Level.GRAPH, self.name)
@@ -52,6 +53,7 @@ class KeepWholePass(ModulePass):
             engine="cudnn",
             label=label_of(inside),
             whole=True,
+            bits=self.bits,
         )
         builder = GraphBuilder(outputs[0])
         builder.location = inside[-1].location if inside else graph.location

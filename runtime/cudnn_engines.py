@@ -14,6 +14,9 @@ Json = Mapping[str, Any]
 SUPPLIED = ("VALUE", "TABLE", "WORKSPACE")
 """A tensor's attributes that are for the runtime, and not for cuDNN."""
 
+FIRST_ID = 1
+"""cuDNN's norms take a tensor whose id is 0 for a missing one."""
+
 _LOSSY = {"REDUCED_PRECISION_REDUCTION", "FFT", "WINOGRAD"}
 _ROUNDS_F32 = {"TENSOR_CORE", "DOWN_CONVERT_INPUTS"}
 _LARGEST_OFFSET = 2**31 - 1
@@ -28,6 +31,7 @@ def operation_graph(descriptors: Sequence[Json], handle: Handle | None = None, d
     for entry in descriptors:
         attributes = {name: value for name, value in entry["attributes"].items() if name not in SUPPLIED}
         attributes |= {name: made[number] for name, number in entry["links"].items()}
+        attributes |= {"UNIQUE_ID": attributes["UNIQUE_ID"] + FIRST_ID} if entry["type"] == "TENSOR" else {}
         attributes |= {"IS_BY_VALUE": True} if "VALUE" in entry["attributes"] else {}
         made.append(Descriptor(entry["type"], **attributes).finalize())
     settings = ({"HANDLE": handle} if handle else {}) | ({"IS_DYNAMIC_SHAPE_ENABLED": True} if dynamic else {})

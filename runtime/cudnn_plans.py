@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from . import cudnn_library
-from .cudnn_engines import Config, Engines, Json
+from .cudnn_engines import FIRST_ID, Config, Engines, Json
 from .cudnn_library import Descriptor, check
 from .driver import DeviceMemory
 from .errors import DeclinedError, RunError
@@ -41,7 +41,7 @@ class _Supplies:
 
     def variant_pack(self, addresses: tuple[int, ...], workspace: int) -> Descriptor:
         places = dict(enumerate(addresses)) | self._fixed | {n: workspace + start for n, start in self._offsets.items()}
-        pointers = {"UNIQUE_IDS": list(places), "DATA_POINTERS": list(places.values())}
+        pointers = {"UNIQUE_IDS": [n + FIRST_ID for n in places], "DATA_POINTERS": list(places.values())}
         return Descriptor("VARIANT_PACK", **pointers, WORKSPACE=workspace + self.workspace).finalize()
 
 

@@ -1,6 +1,8 @@
 """Calls a plan on addresses, with outputs and workspace that the caller owns. It needs no array library."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
 from math import prod
 
 from . import driver
@@ -46,7 +48,7 @@ class DirectCall:
                 in_step = binding.launchers[first[output]].kind == "backend" or (alike and one_thread_each)
                 yield argument, output, last[argument] == first[output] and in_step
 
-    def to_stage(self, addresses: Sequence[int], workspace: int) -> frozenset[int]:
+    def _to_stage(self, addresses: Sequence[int], workspace: int) -> frozenset[int]:
         """The tensors that this call must copy: those that are misaligned, or would be overwritten too early."""
         if self._needs_workspace and (not workspace or workspace % _WORKSPACE_ALIGNMENT):
             raise ArgumentError(f"the plan needs a workspace, at a multiple of {_WORKSPACE_ALIGNMENT} bytes")
@@ -68,22 +70,24 @@ class DirectCall:
     def _overlap(self, addresses: Sequence[int], one: int, other: int) -> bool:
         return -self._spans[one] < addresses[one] - addresses[other] < self._spans[other]
 
-    def run(self, addresses: tuple[int, ...], stream: int) -> None:
-        """The last address is the workspace's."""
-        driver.bind_context(self._device)
-        self._launch(Call(addresses, (), stream, addresses[-1] + self._workspace_offset))
+    def bound_to(self, addresses: tuple[int, ...]) -> Callable[[int], None]:
+        """A launch that takes only the stream. The last address is the workspace's."""
+        staged = self._to_stage(addresses[:-1], addresses[-1])
+        return partial(self._run_staged, addresses, staged) if staged else partial(self._run, addresses)
 
-    def run_staged(self, addresses: tuple[int, ...], workspace: int, stream: int, staged: frozenset[int]) -> None:
-        """On copies in memory that lives only within the stream's order. Outputs are copied both ways, gaps and all."""
+    def _run(self, addresses: Sequence[int], stream: int, replay: bool = True) -> None:
         driver.bind_context(self._device)
-        copies = {n: int(driver.call("cuMemAllocAsync", self._spans[n], stream)) for n in staged if self._spans[n]}
-        try:
+        self._launch(Call(addresses, (), stream, addresses[-1] + self._workspace_offset), replay)
+
+    def _run_staged(self, addresses: Sequence[int], staged: frozenset[int], stream: int) -> None:
+        """Outputs are copied both ways, so that their gaps keep what they held."""
+        driver.bind_context(self._device)
+        with ExitStack() as stack:
+            copies = {
+                n: stack.enter_context(driver.temporary(self._spans[n], stream)) for n in staged if self._spans[n]
+            }
             for n, copy in copies.items():
                 driver.call("cuMemcpyDtoDAsync", copy, addresses[n], self._spans[n], stream)
-            moved = [copies.get(n, address) for n, address in enumerate(addresses)]
-            self._launch(Call((*moved, workspace), (), stream, workspace + self._workspace_offset), replay=False)
+            self._run([copies.get(n, address) for n, address in enumerate(addresses)], stream, replay=False)
             for n in (n for n in copies if n >= self._first_output):
                 driver.call("cuMemcpyDtoDAsync", addresses[n], copies[n], self._spans[n], stream)
-        finally:
-            for copy in copies.values():
-                driver.call("cuMemFreeAsync", copy, stream)

@@ -1,6 +1,8 @@
 """The little that the runtime asks of the CUDA driver itself."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -89,3 +91,13 @@ class DeviceMemory:
     def __del__(self) -> None:
         if self.address:
             self._free(self.address)
+
+
+@contextmanager
+def temporary(size: int, stream: int) -> Iterator[int]:
+    """The address of memory that lives from here to the end of the block, in the stream's order."""
+    address = int(call("cuMemAllocAsync", size, stream))
+    try:
+        yield address
+    finally:
+        call("cuMemFreeAsync", address, stream)

@@ -72,7 +72,7 @@ def test_a_host_scalar_goes_by_value_and_outputs_lie_with_the_other_inputs():
 
 def test_an_example_stands_for_one_tensor_and_is_not_kept_alive():
     x = rand(1, 4, 8)
-    with cudnn.Graph(**TYPES, inputs=["cat::inputs::0", "mul.0::b"], outputs=["cat::Y"]) as graph:
+    with cudnn.Graph(**TYPES, inputs=["cat::inputs::0", "mul.0::b"], outputs=["cat::OUT_0"]) as graph:
         doubled = graph.mul(x, graph.tensor_like(x)).set_data_type(torch.float16)
         graph.concatenate(axis=1, inputs=[x, doubled], name="cat").set_output(True)
     close(graph(x, torch.full_like(x, 2)), torch.cat([x, x * 2], 1))

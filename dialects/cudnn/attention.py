@@ -1,10 +1,11 @@
 """Attention and its gradient, over `[batch, heads, sequence, head dim]`."""
 
 from xdsl.ir import Block, SSAValue
+from xdsl.traits import IsolatedFromAbove, Pure
 
 from ..dtypes import F32, I32, I64, U8, accumulator
 from ..errors import UnsupportedError
-from ..op import DTYPE, FLAG, NATURAL, NUMBER, POSITIVE, Param, one_of
+from ..op import DTYPE, FLAG, NATURAL, NUMBER, POSITIVE, Param, one_of, traits
 from ..sizes import Size, Sizes, at_least, minimum
 from ..tensor import Declared, Tensor, TensorType, is_known, tensor_of
 from .activations import ActivationOp, PositionOp
@@ -48,6 +49,7 @@ class AttentionOp(CompositeOp):
     elements into it, and has only as many rows as its length. A region takes the scores, then the unnamed operands.
     """
 
+    traits = traits(Pure(), IsolatedFromAbove())
     variadic = True
     omits_regions = True
     scale = Param(NUMBER)
@@ -92,7 +94,7 @@ class AttentionOp(CompositeOp):
         self.require(
             bool(self.port("descale_q")) == tensors["q"].dtype.is_float8, "8-bit floats, and only they, take scales"
         )
-        self.require_scalars("scale_by", "seed", "offset", "keep_scale", "keep_rate", *float8_ports)
+        self.require_scalars("scale_by", "seed", "offset", "keep_scale", *float8_ports)
         for name, kinds in (("bias", ("float",)), ("mask", ("bool",)), ("keep", ("float", "int", "bool"))):
             if name in tensors:
                 self.require_stretches(f"the {name}", tensors[name], self.score_shape)
@@ -240,15 +242,14 @@ class SdpaOp(AttentionOp):
 class SdpaBackwardOp(AttentionOp):
     """The gradients of `cudnn.sdpa`. `score_mod_bprop` takes the gradient of `score_mod`'s result, then its argument.
 
-    `q_tokens` and `kv_tokens` bound the sums of ragged lengths, which spares workspace. `keep_rate` is the inverse of
-    `keep_scale`, and cuDNN needs it.
+    `q_tokens` and `kv_tokens` bound the sums of ragged lengths, which spares workspace.
 
         %dq, %dk, %dv = cudnn.sdpa_backward(%q, %k, %v, %o, %d_o, %stats) {scale = 0.125}
     """
 
     name = "cudnn.sdpa_backward"
     ports = ("q", "k", "v", "o", "d_o", "stats")
-    optional_ports = (*_SHARED_PORTS, "keep_rate", *_BACKWARD_FP8, *_offsets(*ports, "dq", "dk", "dv"))
+    optional_ports = (*_SHARED_PORTS, *_BACKWARD_FP8, *_offsets(*ports, "dq", "dk", "dv"))
     region_names = ("score_mod", "score_mod_bprop")
     fixed_results = ("dq", "dk", "dv")
     optional_results = ("d_bias", "d_sink", "rng_dump", "amax_dq", "amax_dk", "amax_dv", "amax_dp")

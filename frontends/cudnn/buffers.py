@@ -15,6 +15,10 @@ class Buffer(NamedTuple):
     bytes: int
     """How much memory is known to lie behind the address."""
 
+    @property
+    def is_boolean(self) -> bool:
+        return str(self.dtype).endswith("bool")
+
 
 def describe(array: Any) -> Buffer:
     if hasattr(array, "untyped_storage"):  # torch refuses DLPack for a tensor that needs gradients

@@ -25,7 +25,8 @@ class Tensor:
     """The `declared_` fields hold what the caller said. `dim`, `stride` and `data_type` fall back on inference."""
 
     def __init__(self, graph: Description, name: str = "", uid: int | None = None, is_virtual: bool = False) -> None:
-        graph.change("add a tensor")
+        self._is_spare = graph.is_planned
+        """Such a tensor can only serve other graphs."""
         self.graph, self.name, self.is_virtual = graph, name or f"tensor_{len(graph.tensors)}", is_virtual
         self.declared_dim: list[int] = []
         self.declared_stride: list[int] = []
@@ -55,11 +56,16 @@ class Tensor:
 
     @property
     def data_type(self) -> enums.data_type:
-        return self.declared_type or self.graph.inferred(self).data_type or enums.data_type.NOT_SET
+        default = None if self.is_virtual else self.graph.io_data_type
+        return self.declared_type or self.graph.inferred(self).data_type or default or enums.data_type.NOT_SET
+
+    def _change(self) -> None:
+        if not self._is_spare:
+            self.graph.change(f"change the tensor {self.name!r}")
 
     def _set(self, name: str, value: object) -> Self:
         if getattr(self, name) != value:
-            self.graph.change(f"change the tensor {self.name!r}")
+            self._change()
             setattr(self, name, value)
         return self
 
@@ -67,9 +73,9 @@ class Tensor:
         """A tensor that had this uid without asking for it gets another."""
         uid, tensors = operator.index(uid), self.graph.tensors
         if (holder := tensors.get(uid)) is not self:
-            if holder and holder.uid_assigned:
+            if holder and (holder.uid_assigned or self._is_spare):
                 raise ValueError(f"the uid {uid} cannot go to {self.name!r}, since {holder.name!r} has it")
-            self.graph.change(f"change the tensor {self.name!r}")
+            self._change()
             if holder:
                 holder.uid = self.graph.free_uid()
                 tensors[holder.uid] = holder

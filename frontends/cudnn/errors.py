@@ -11,6 +11,10 @@ class cudnnGraphNotSupportedError(Exception):
     """The graph is well formed, and no engine can run it."""
 
 
+class RefusedKnobsError(cudnnGraphNotSupportedError, RuntimeError):
+    """Programs that search among knobs catch one or the other, by the version of Frontend they were written for."""
+
+
 @contextmanager
 def as_frontend_errors() -> Iterator[None]:
     """An invalid graph or variant pack is a ValueError, and a failure of the machine a RuntimeError."""

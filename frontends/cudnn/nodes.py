@@ -15,11 +15,17 @@ from .description import Description, Modifier, Node, Tensor
 Operand = Any
 """A `Tensor`, or a DLPack object, which then stays bound to the tensor that stands for it."""
 
+_ONE_UNNAMED_OUTPUT = (
+    "reduction reshape slice transpose concatenate rope rope_backward block_scale_dequantize moe_grouped_matmul"
+)
+
 
 class NodeBuilder:
     def __init__(self, description: Description) -> None:
         self.description = description
         self._bound: dict[Tensor, Any] = {}
+        self._twins: dict[Tensor, Tensor] = {}
+        """For each tensor of another graph that a builder was given."""
         self._counts = Counter[str]()
         self._open_nodes = description.nodes
         """Where new nodes go: the graph, or the modifier whose callback is running."""
@@ -69,7 +75,13 @@ class NodeBuilder:
             self._bound[made := self.tensor_like(given, name)] = given
             return made
         if given.graph is not self.description:
-            raise ValueError(f"{name} is {given.name!r} of another graph; pass tensor_like() of it")
+            if given.is_virtual or given.ragged_offset:
+                raise ValueError(f"{name} is {given.name!r} of another graph; pass tensor_like() of it")
+            if given not in self._twins:
+                twin = self._twins[given] = self.tensor_like(given, given.name)
+                twin.pass_by_value, twin.scalar_type = given.pass_by_value, given.scalar_type
+                twin.set_reordering_type(given.reordering_type).set_uid(given.uid if given.uid_assigned else twin.uid)
+            return self._twins[given]
         return given
 
     def _node(
@@ -92,7 +104,10 @@ class NodeBuilder:
             tag,
             name,
             {port: self._operand(given, f"{name}::{port}") for port, given in inputs.items() if given is not None},
-            {port: Tensor(self.description, f"{name}::{port}", is_virtual=True) for port in outputs},
+            {
+                port: Tensor(self.description, f"{name}::{_output_name(builder, port)}", is_virtual=True)
+                for port in outputs
+            },
             {key: _plain(value) for key, value in attributes.items() if value is not None},
         )
         self._open_nodes.append(node)
@@ -105,6 +120,15 @@ class NodeBuilder:
             return Modifier(argument, self._open_nodes, self._operand(callback(self, argument), f"{name}'s result"))
         finally:
             self._open_nodes = outer
+
+
+def _output_name(builder: str, port: str) -> str:
+    """Frontend's Python names some outputs otherwise than its JSON, and `Graph` uses those names as keys."""
+    if builder in _ONE_UNNAMED_OUTPUT.split():
+        return "OUT_0"
+    if builder == "rmsnorm_backward" and port != "DX":
+        return port.capitalize()
+    return {"DWeight": "dweight"}.get(port, port.replace("Amax_d", "amax_d"))
 
 
 def _plain(value: Any) -> Any:

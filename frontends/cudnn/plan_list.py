@@ -1,7 +1,7 @@
 """A graph's ranked plans, the caller's filters on them, and the walk to the first that builds."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ...dialects.errors import CompileError, FallbackWarning, InvalidError, ToolchainError, UnsupportedError
@@ -15,10 +15,10 @@ Filter = Callable[[Plan], bool]
 class PlanList:
     """Plans are drawn from the ranking only as far as they are looked at."""
 
-    def __init__(self) -> None:
+    def __init__(self, filters: Iterable[tuple[str, Filter]] = ()) -> None:
         self._drawn: list[Plan] = []
         self._rest: Iterator[Plan] = iter(())
-        self.filters: list[tuple[str, Filter]] = []
+        self.filters = list(filters)
         self.selected: Plan | None = None
         self.is_pinned = False
 

@@ -43,6 +43,7 @@ class Lowered:
 
     module: ModuleOp
     target: Target
+    packs_booleans: bool = False
     binaries: dict[str, KernelBinary] = field(default_factory=dict[str, KernelBinary])
 
     @cached_property

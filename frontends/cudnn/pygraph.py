@@ -7,24 +7,26 @@ from contextlib import suppress
 from typing import Any, Self
 
 from ...dialects import text
+from ...dialects.cudnn import NormalizationOp
 from ...dialects.errors import UnsupportedError
 from ...dialects.target import DEFAULT_ARCH, DEFAULT_CUDNN, Target
 from ...lowering.report import Report
 from ...runtime import cudnn_library, driver
-from ...runtime.errors import MissingDependencyError, RunError
+from ...runtime.errors import ArgumentError, DeclinedError, MissingDependencyError, RunError
 from . import cuda_graphs, enums, handles, json_format, logs, stored_plans
 from .builders_attention import AttentionBuilders
 from .builders_norms import NormBuilders
 from .builders_pointwise import PointwiseBuilders
 from .builders_tensors import TensorBuilders
 from .data_types import as_data_type
-from .description import Description
+from .description import Description, Tensor
 from .enums import behavior_note, build_plan_policy, heur_mode, knob_type, numerical_note
-from .errors import as_frontend_errors, cudnnGraphNotSupportedError
-from .execution import Runner, Slot
+from .errors import RefusedKnobsError, as_frontend_errors, cudnnGraphNotSupportedError
+from .execution import Run, Runner, by_kind_of_mask
 from .handles import Handle
 from .importer import Imported, import_graph
 from .knobs import TEMPLATE_KNOBS, Record, engine_named, knob
+from .packs import Slot
 from .plan_list import PlanList
 from .plans import Machine, Plan, SplitPlan, WholePlan
 from .ranking import Ranking
@@ -61,8 +63,8 @@ class pygraph(PointwiseBuilders, TensorBuilders, NormBuilders, AttentionBuilders
         self._imported: tuple[Imported, object] | None = None
         self._ranking: Ranking | None = None
         self._plans, self._is_ranked = PlanList(), False
-        self._runners: dict[Plan, Runner] = {}
-        self._runner: Runner | None = None
+        self._runners: dict[Plan, Run] = {}
+        self._runner: Run | None = None
 
     def __repr__(self) -> str:
         return json_format.write(self.description)
@@ -93,7 +95,7 @@ class pygraph(PointwiseBuilders, TensorBuilders, NormBuilders, AttentionBuilders
                 raise UnsupportedError(
                     "shapes cannot be overridden; build a graph for each, which compiles no new kernel of ours"
                 )
-            self._ranking = Ranking(self._validated().module, self._machine(self._sm_version))
+            self._ranking = Ranking(self._validated().module, self._machine(self._sm_version), bool(self._bit_masks()))
             self.description.is_planned = True
         return self._ranking
 
@@ -119,7 +121,10 @@ class pygraph(PointwiseBuilders, TensorBuilders, NormBuilders, AttentionBuilders
     @as_frontend_errors()
     def create_execution_plan(self, engine_id: int, knobs: Mapping[Any, int] | Sequence[Record] | None = None) -> Self:
         """Appends the plan that `get_engine_and_knobs_at_index` described."""
-        self._plans.extend(iter([self._ranked().replayed(engine_id, knobs or {})]))
+        try:
+            self._plans.extend(iter([self._ranked().replayed(engine_id, knobs or {})]))
+        except (UnsupportedError, DeclinedError) as error:
+            raise RefusedKnobsError(str(error)) from None
         return self
 
     def _first(self, attempt: Callable[[Plan], object]) -> Plan:
@@ -242,17 +247,43 @@ class pygraph(PointwiseBuilders, TensorBuilders, NormBuilders, AttentionBuilders
     def get_workspace_size_plan_at_index(self, index: int, handle: Any = None) -> int:
         return self._plans.built(self._plans.at(index)).build().memory
 
-    def _slots(self, plan: Plan) -> tuple[list[Slot], list[Any]]:
+    def _slots(self, plan: Plan) -> list[Slot]:
         if isinstance(plan, stored_plans.StoredPlan):
-            return plan.slots, []
-        tensors = [*self._validated().arguments, *self._validated().results]
-        return [*map(Slot.of, tensors)], tensors
+            return plan.slots
+        imported, masks = self._validated(), self._bit_masks()
+        return [
+            Slot(tensor.uid, tensor.name, tensor.ragged_offset is not None, tensor in masks, tensor.pass_by_value)
+            for tensor in (*imported.arguments, *imported.results)
+        ]
+
+    def _bit_masks(self) -> list[Tensor]:
+        """cuDNN packs booleans beside a norm, and nowhere else."""
+        imported = self._validated()
+        tensors = (*imported.arguments, *imported.results)
+        has_norm = any(isinstance(op, NormalizationOp) for op in imported.module.walk())
+        packs = has_norm and all(tensor.data_type is not enums.data_type.BYTE_BOOLEAN for tensor in tensors)
+        return [tensor for tensor in tensors if packs and tensor.data_type is enums.data_type.BOOLEAN]
+
+    def _new_runner(self, plan: Plan) -> Runner:
+        own = {tensor: uid for uid, tensor in self.description.tensors.items()}
+        keys = own | {foreign: twin.uid for foreign, twin in self._twins.items()}
+        return Runner(plan, self._slots(plan), keys, {tensor.uid: array for tensor, array in self._bound.items()})
 
     @as_frontend_errors()
-    def _runner_of(self, plan: Plan) -> Runner:
+    def _runner_for_bytes(self) -> Runner:
+        if self._ranking is None:
+            raise ArgumentError("the serialized plan takes its masks as bits, not as arrays of bool")
+        plans = PlanList(self._plans.filters)
+        plans.extend(self._ranking.without_bits().plans(("A", "FALLBACK")))
+        return self._new_runner(plans.first(plans.built, []))
+
+    @as_frontend_errors()
+    def _runner_of(self, plan: Plan) -> Run:
         if plan not in self._runners:
-            bound = {tensor.uid: array for tensor, array in self._bound.items()}
-            self._runners[plan] = Runner(self._plans.built(plan), *self._slots(plan), bound)
+            runner = self._new_runner(self._plans.built(plan))
+            self._runners[plan] = (
+                by_kind_of_mask(runner, self._runner_for_bytes) if plan.lowered.packs_booleans else runner.run
+            )
         return self._runners[plan]
 
     def execute(
@@ -287,7 +318,7 @@ class pygraph(PointwiseBuilders, TensorBuilders, NormBuilders, AttentionBuilders
         self._run(runner, tensor_dict, workspace, handle, tensor_uids)
 
     def _run(
-        self, runner: Runner, pack: Any, workspace: Any, handle: Handle | int | None, uids: Sequence[int] | None
+        self, runner: Run, pack: Any, workspace: Any, handle: Handle | int | None, uids: Sequence[int] | None
     ) -> None:
         handle = handle or self._handle
         stream = (
@@ -319,7 +350,7 @@ class pygraph(PointwiseBuilders, TensorBuilders, NormBuilders, AttentionBuilders
     @as_frontend_errors()
     def serialize(self, *, as_bytes: bool = False, include_kernels: bool = True) -> bytes | list[int]:
         plan = self._plans.built(self._selected())
-        data = stored_plans.save(plan, self._slots(plan)[0], include_kernels)
+        data = stored_plans.save(plan, self._slots(plan), include_kernels)
         return data if as_bytes else list(data)
 
     @as_frontend_errors()

@@ -29,10 +29,14 @@ _PRODUCTS = (cudnn.ProductOp, cudnn.ConvGradientOp, cudnn.GroupedMatmulOp, cudnn
 class Ranking:
     """Nothing is compiled, and cuDNN is not asked, before a plan needs it."""
 
-    def __init__(self, module: ModuleOp, machine: Machine) -> None:
-        self._module, self._machine = module, machine
+    def __init__(self, module: ModuleOp, machine: Machine, bits: bool) -> None:
+        """`bits` lets cuDNN pack the booleans."""
+        self._module, self._machine, self._bits = module, machine, bits
         self._splits: dict[tuple[str, str], SplitPlan] = {}
         self.refusals: list[str] = []
+
+    def without_bits(self) -> "Ranking":
+        return Ranking(self._module, self._machine, bits=False)
 
     def _copy(self) -> ModuleOp:
         self._machine.target.attach(module := self._module.clone())
@@ -40,10 +44,10 @@ class Ranking:
 
     @cached_property
     def _whole(self) -> tuple[Lowered, Report]:
-        KeepWholePass().apply(Context(), module := self._copy())
+        KeepWholePass(self._bits).apply(Context(), module := self._copy())
         report = report_of(module)
         pipeline.lower(module)
-        return Lowered(module, self._machine.target), report
+        return Lowered(module, self._machine.target, self._bits), report
 
     @cached_property
     def engines(self) -> Engines:
@@ -76,6 +80,8 @@ class Ranking:
     def _split_leads(self) -> bool:
         """cuDNN fuses little around a second product, and our templates are faster where they need no help from it."""
         ops = list(cudnn.function_of(self._module).block.ops)
+        if self._bits:
+            return False
         products = sum(isinstance(op, _PRODUCTS) for op in ops)
         gate = Gate(self._machine.target)
         engines = {

@@ -14,14 +14,14 @@ from ...dialects.tensor import TensorType, tensor_of
 from ...passes.rewriting import erase_unused
 from .data_types import DTYPES
 from .description import Inferred, Modifier, Tensor
-from .encodings import dequantized
 from .enums import data_type
+from .rules_block_scales import dequantized
 from .sites import Site, rule
 
 _OPERANDS = {
     **{"Q": "q", "K": "k", "V": "v", "O": "o", "dO": "d_o", "Stats": "stats", "Bias": "bias", "Attn_scale": "scale_by"},
     **{"SINK_TOKEN": "sink", "Seed": "seed", "Offset": "offset", "Block_mask": "block_mask"},
-    **{"Dropout_mask": "keep", "Dropout_scale": "keep_scale", "Dropout_scale_inv": "keep_rate"},
+    **{"Dropout_mask": "keep", "Dropout_scale": "keep_scale"},
     **{"Page_table_K": "k_pages", "Page_table_V": "v_pages", "Descale_dO": "descale_d_o"},
     **{f"Descale_{own}": f"descale_{own.lower()}" for own in ("Q", "K", "V", "S", "O", "dP")},
     **{f"Scale_{own}": f"scale_{own.lower()}" for own in ("S", "O", "dQ", "dK", "dV", "dP")},
@@ -119,6 +119,7 @@ def _attention(s: Site, operands: dict[str, SSAValue], outputs: list[str]) -> di
     if settings.get("implementation") != "unified":
         dtype = promote(*(tensor_of(operands[name]).dtype for name in "qkv"))
         operands |= {name: b.cast(operands[name], dtype) for name in "qkv"}
+    s.unread.pop("Dropout_scale_inv", None)  # it follows from the scale
     if not settings["dropout"]:
         operands = {name: value for name, value in operands.items() if name not in ("seed", "offset")}
     lengths = {"q_lengths": _lengths(s, "Q", padded), "kv_lengths": _lengths(s, "KV", padded)}

@@ -14,8 +14,8 @@ from ...runtime.cudnn_plans import BackendPlan
 from ...runtime.kernels import KernelBinary
 from ...runtime.program import Json
 from .enums import knob_type
-from .execution import Slot
 from .knobs import Record
+from .packs import Slot
 from .plans import Lowered, Machine, Plan
 
 _KIND = "plan"
@@ -50,6 +50,7 @@ def save(plan: Plan, slots: Sequence[Slot], include_kernels: bool) -> bytes:
         "record": _record_data(plan.record),
         "notes": [*map(sorted, plan.notes())],
         "target": asdict(lowered.target),
+        "packs_booleans": lowered.packs_booleans,
         "slots": [*map(asdict, slots)],
         "plan": lowered.plan,
         "kernels": {key: binary.manifest() for key, binary in binaries.items()},
@@ -63,6 +64,7 @@ class _Unpacked(Lowered):
 
     def __init__(self, manifest: Json, files: dict[str, bytes]) -> None:
         self._text, self.plan, self.target = files["plan.mlir"].decode(), manifest["plan"], Target(**manifest["target"])
+        self.packs_booleans = manifest["packs_booleans"]
         self.binaries = {
             key: KernelBinary(**entry, library=files[f"kernels/{key}"]) for key, entry in manifest["kernels"].items()
         }

@@ -8,6 +8,7 @@ import torch
 from ...dialects.backend import DATA_TYPES
 from ...dialects.dtypes import saturation_range
 from .backend_operations import OPERATIONS, Operation
+from .bodies import grid
 
 Json = Mapping[str, Any]
 _DTYPES = {name: dtype for dtype, name in DATA_TYPES.items()}
@@ -56,6 +57,9 @@ class _Graph:
             numbers = torch.tensor(described.get("TABLE") or described["VALUE"], dtype=torch.float32)
             return numbers.double().view(described["DIMENSIONS"])
         dense = torch.zeros(described["DIMENSIONS"], dtype=torch.float64)
+        if described["DATA_TYPE"] == "BOOLEAN":
+            memory, places = self._bits(described)
+            return (memory[places // 8] >> places % 8 & 1).double()
         for part, memory in self._parts(number, dense):
             part.copy_(memory)
         return dense
@@ -64,11 +68,25 @@ class _Graph:
         described = self.descriptors[number]["attributes"]
         dtype, outcome = _DTYPES[described["DATA_TYPE"]], outcome.expand(described["DIMENSIONS"]).double()
         if dtype.kind == "int" or dtype.is_float8:
-            outcome = (outcome if dtype.is_float8 else outcome.round()).clamp(*map(float, saturation_range(dtype)))
+            outcome = outcome if dtype.is_float8 else outcome.round().nan_to_num()
+            outcome = outcome.clamp(*map(float, saturation_range(dtype)))
         self.held[number] = outcome.to(getattr(torch, dtype.torch_name))
-        if not described.get("IS_VIRTUAL") and "WORKSPACE" not in described:
+        if described.get("IS_VIRTUAL") or "WORKSPACE" in described:
+            return
+        if described["DATA_TYPE"] == "BOOLEAN":
+            memory, places = self._bits(described)
+            memory.zero_().index_put_((places // 8,), (self.held[number].long() << places % 8).byte(), accumulate=True)
+        else:
             for part, memory in self._parts(number, self.held[number]):
                 memory.copy_(part)
+
+    def _bits(self, described: Json) -> tuple[torch.Tensor, torch.Tensor]:
+        """The bytes that hold booleans, and the number of each element's bit."""
+        axes = zip(grid(*described["DIMENSIONS"]), described["STRIDES"], strict=True)
+        places = sum((position * stride for position, stride in axes), torch.tensor(0))
+        return self.buffers[described["UNIQUE_ID"]].as_strided([int(places.max()) // 8 + 1], [1]).view(
+            torch.uint8
+        ), places
 
     def _parts(self, number: int, dense: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         """Each part of a tensor with its place in memory: all of it, or one for each ragged sequence."""
@@ -84,5 +102,5 @@ class _Graph:
             return
         offsets, axis = self.read(links["RAGGED_OFFSET_DESC"]).long().flatten().tolist(), 2 if strides[3] == 1 else 3
         for entry, start, end in zip(dense, offsets, offsets[1:], strict=False):
-            rows = entry.narrow(axis - 1, 0, min((end - start) // strides[axis], dense.shape[axis]))
+            rows = entry.narrow(axis - 1, 0, min(max(end - start, 0) // strides[axis], dense.shape[axis]))
             yield rows, buffer.as_strided(rows.shape, strides[1:], buffer.storage_offset() + start)

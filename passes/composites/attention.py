@@ -95,6 +95,8 @@ class GraphSteps(AttentionSteps[SSAValue]):
         return self.b.transpose(value)
 
     def narrowed(self, value: SSAValue, dtype: DType) -> SSAValue:
+        """The products are in bf16, so nothing is gained by rounding further."""
+        dtype = BF16 if dtype.is_float8 else dtype
         if isinstance(value.owner, cudnn.SoftmaxOp):
             return self.b.changed(value.owner, [dtype]).result
         return self.b.cast(value, dtype)

@@ -216,11 +216,7 @@ class AttentionSteps(ABC, Generic[V]):
             share = self.apply("mul", self.apply("exp", self.apply("sub", self.operand("sink"), stats)), total)
             self.result("d_sink", self.sink_gradient(self.reduce("sum", share, self.tensors["sink"].shape)))
         if dropout and not self.op.dropout:
-            total = (
-                self._scaled(total, "keep_rate")
-                if "keep_rate" in self.tensors
-                else self.apply("div", total, dropout[1])
-            )
+            total = self.apply("div", total, dropout[1])
         elif dropout or not self.is_float8 or "sink" in self.tensors:
             total = self.apply("mul", total, self.number(1 - self.op.dropout))
         return total if self.is_float8 else self.staged(total, "stats")

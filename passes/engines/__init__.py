@@ -65,7 +65,7 @@ def offer_for(dispatch: DispatchOp, target: Target) -> Offer:
     engine, ops = ENGINES[dispatch.engine], list(dispatch.block.ops)[:-1]
     if dispatch.whole:
         dispatch.require(engine.name == "cudnn", "only cuDNN takes a whole graph")
-        if reasons := objections_to_graph(dispatch.block, target):
+        if reasons := objections_to_graph(dispatch.block, target, dispatch.bits):
             raise UnsupportedError(f"cudnn {'; '.join(reasons)}", dispatch)
         return Offer(0)
     anchor = anchor_of(ops)

@@ -70,11 +70,16 @@ def _other_axes(op: cudnn.NormalizationOp, _: Target) -> bool:
     shape, scale = op.tensors["source"].shape, op.tensors.get("scale")
     differing = set(op.axes) ^ set(implied_axes(op.kind, shape, scale and scale.shape))
     per_sample = scale and op.kind != "ada_layer" and scale.shape[0] != 1 and 0 not in op.axes
-    return bool(per_sample) or any(shape[axis] != 1 for axis in differing)
+    is_lifted = len(shape) < 3 and not (scale and op.kind in ("layer", "rms"))  # its axis 0 would become axis 1
+    return bool(per_sample) or is_lifted or not op.axes or any(shape[axis] != 1 for axis in differing)
 
 
 def _short_bias(op: cudnn.AttentionOp, _: Target) -> bool:
     return "bias" in op.tensors and op.tensors["bias"].shape[3] != op.key_count
+
+
+def _short_bias_gradient(op: cudnn.SdpaBackwardOp, _: Target) -> bool:
+    return "d_bias" in op.outputs and op.tensors["bias"].shape[2] != op.score_shape[2]
 
 
 def _odd_statistics(op: cudnn.SdpaOp, _: Target) -> bool:
@@ -162,6 +167,8 @@ LIMITS = (
         "takes a block mask on sm100 and sm103 only, in its unified op",
         lambda op, target: op.port("block_mask") and not (target.family == "sm100" and is_unified(op, target)),
     ),
+    Limit(_BACKWARD, "writes out of bounds for the gradient of a bias that all queries share", _short_bias_gradient),
+    Limit(_BACKWARD, "gives wrong gradients under a dropout mask of the caller's", lambda op, _: op.port("keep")),
     Limit(_BACKWARD, "has no gradient for one query and one key", lambda op, _: op.score_shape[2:] == (1, 1)),
     Limit(
         _BACKWARD,

@@ -18,14 +18,15 @@ MOST_OPS = 250
 _FORMS = (cudnn.ProductOp, cudnn.PoolOp, cudnn.ReduceOp, cudnn.CompositeOp, cudnn.PointwiseOp, cudnn.ByValueOp)
 
 
-def objections_to_graph(block: Block, target: Target) -> list[str]:
+def objections_to_graph(block: Block, target: Target, bits: bool) -> list[str]:
     """The block is a dispatch's body, with the strides of its arguments and results."""
     *ops, end = block.ops
     reasons = [f"takes up to {MOST_OPS} ops"] if len(ops) > MOST_OPS else []
     if len(set(end.operands)) < len(end.operands) or not all(map(_is_computed, end.operands)):
         reasons.append("returns only what an operation computes, and each value once")
-    if any(tensor_of(value).dtype == BOOL for value in (*block.args, *end.operands)):
-        reasons.append("takes booleans in memory only as bits")
+    packs = bits and any(isinstance(op, cudnn.NormalizationOp) for op in ops)
+    if not packs and any(tensor_of(value).dtype == BOOL for value in (*block.args, *end.operands)):
+        reasons.append("takes booleans in memory only as bits, and beside a norm")
     for op in ops:
         reasons += _objections_to_form(op)
         if isinstance(op, _FORMS):

@@ -170,3 +170,42 @@ def test_fresh_threads_share_a_graph(make):
             action(thread)
     for pack, _ in calls:
         check(case, pack)
+
+
+def test_a_tensor_of_another_graph_can_be_an_operand():
+    other, case, x = linear(), Case(), torch.randn(4, 64).half()
+    other.graph.create_execution_plans()
+    foreign = other.graph.tensor_like(x).set_name("spare")
+    case.feeds[foreign] = on_device(x)
+    assert_close(case.outcomes(case.graph.neg(foreign)), -x.double())
+
+
+@pytest.mark.parametrize("as_bits", [True, False])
+def test_a_mask_beside_a_norm_is_bits_unless_its_array_holds_bool(as_bits):
+    case, x = Case(), torch.randn(64, 256, 1, 1).half()
+    scale, bias = (case.input(torch.full((1, 256, 1, 1), value).half()) for value in (1.0, 0.0))
+    y, *statistics = case.graph.layernorm(
+        case.input(x), scale, bias, case.number(1e-5), cudnn.norm_forward_phase.TRAINING
+    )
+    y = case.graph.relu(y, lower_clip=0.0, upper_clip=6.0)
+    above, below = case.graph.cmp_gt(y, case.number(0.0)), case.graph.cmp_lt(y, case.number(6.0))
+    mask = case.graph.logical_and(*(each.set_data_type(torch.bool) for each in (above, below))).set_data_type(
+        torch.bool
+    )
+    outputs = [each.set_output(True) for each in (y, *(each.set_data_type(torch.float32) for each in statistics), mask)]
+    pack = {output: poisoned(output) for output in outputs}
+    pack |= {mask: torch.ones(64, 32, dtype=torch.uint8, device=DEVICE)} if as_bits else {}
+    workspace = torch.empty(case.graph.get_workspace_size(), dtype=torch.uint8, device=DEVICE)
+    case.graph.execute(case.feeds | pack, workspace)
+    found = (pack[mask].cpu()[..., None] >> torch.arange(8) & 1).bool() if as_bits else pack[mask].cpu()
+    assert torch.equal(found.flatten(), pack[y].cpu().flatten() > 0)
+    case.keep_kernels(case.graph.select_plan(case.graph.get_execution_plan_count() - 1))
+
+
+def test_what_reads_an_output_sees_it_rounded():
+    case, x = Case(torch.bfloat16), torch.randn(2, 8, 64).bfloat16()
+    first = case.input(x[:1])
+    total = case.graph.add(first, case.input(x[1:]))
+    rest = case.graph.sub(total, first).set_data_type(torch.float32)
+    for plan, (stored, read) in case.outcomes(total, rest).items():
+        assert plan == "cudnn" or torch.equal(read, stored.float() - x[:1].float())
