@@ -9,6 +9,7 @@ export PATH := $(BIN):$(PATH)
 
 demo: $(VENV)/.ready
 	$(BIN)/python examples/demo.py
+	$(BIN)/python examples/graph_api.py
 
 test: lint
 	$(BIN)/lit --succinct --verbose tests/lit

@@ -201,9 +201,8 @@ def compare(name, with_plans):
     for mine, theirs in (pair for other in results[1:] for pair in zip(results[0], other, strict=True)):
         assert (mine - theirs).norm() <= 0.01 * theirs.norm(), f"the results of {name} differ"
     times = interleaved_us(replays, milliseconds=30)
-    print(
-        f"{name}: {' + '.join(f'{d.template or d.engine} {d.name}' for d in programs['cudnnc'].graph.explain().dispatches)}"
-    )
+    dispatches = programs["cudnnc"].graph.explain().dispatches
+    print(f"{name}: {' + '.join(f'{d.template or d.engine} {d.name}' for d in dispatches)}")
     for side, program in programs.items():
         host = f", host {host_us(program):.1f} us" if max(times.values()) < HOST_BOUND_US else ""
         print(f"    {side}: GPU {times[side]:.1f} us{host}, built in {program.seconds:.2f} s", flush=True)

@@ -64,7 +64,7 @@ class GraphBuilder:
         finally:
             draft.drop_all_references()
 
-    def changed(self, op: TensorOpT, into: Sequence[DType | None] = (), **changes: Any) -> TensorOpT:
+    def changed(self, op: TensorOpT, into: Sequence[DType | None] = (), /, **changes: Any) -> TensorOpT:
         """A copy of an op with other named operands or parameters. `into` replaces its results' dtypes."""
         arguments = op.named_operands | op.params | changes
         operands = [*(arguments.pop(port) for port in op.ports), *op.unnamed_operands]

@@ -129,7 +129,8 @@ def _errata() -> str:
             erratum.fault,
             ", ".join(erratum.archs),
             "; ".join(f"from {_version(first)}, fixed in {_version(after)}" for first, after in erratum.versions),
-            "Leaves the faulty cuDNN engine out" if erratum.engines else "Takes the op apart",
+            "adjusts the lengths first, or else " * (erratum in errata.EMPTY_SEQUENCES)
+            + ("leaves the faulty cuDNN engine out" if erratum.engines else "takes the op apart"),
         )
         for erratum in errata.ERRATA
     )

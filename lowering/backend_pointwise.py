@@ -22,7 +22,9 @@ def lower_pointwise(graph: EdgeGraph, op: Operation) -> None:
         clips = {"relu_lower_clip": op.lower, "relu_upper_clip": op.upper, "relu_lower_clip_slope": op.slope}
         settings = clips if op.mode == "relu" else {_BETAS[op.mode]: op.beta} if op.mode in _BETAS else {}
         mode = f"{ACTIVATIONS[op.mode]}_{'BWD' if op.port('loss') else 'FWD'}"
-        graph.pointwise(mode, *[graph.read(operand) for operand in op.operands], out=graph.write(op.result), **settings)
+        graph.pointwise(
+            mode, *[graph.read(operand) for operand in op.operands], out=graph.write(op.result), compute=F32, **settings
+        )
     elif isinstance(op, cudnn.PositionOp):
         source, compute = graph.read(op.operands[0]), I32 if op.output.dtype.kind == "int" else F32
         axis = op.axis + len(source.shape) - op.output.rank

@@ -15,6 +15,7 @@ from ..dialects.target import Target, target_of
 from ..dialects.tensor import tensor_of
 from .composites import decompose
 from .composites.attention import GraphSteps
+from .empty_sequences import avoid_empty_sequences
 from .engines import Gate
 from .engines.backend import fuses_epilogues, is_side_operand
 from .engines.limits import BAND_LIMITS, unmet
@@ -37,6 +38,8 @@ class GatePass(ModulePass):
 
 def legalize(block: Block, gate: Gate) -> None:
     done: set[Operation] = set()
+    if gate.without != "cudnn":
+        avoid_empty_sequences(block, gate.target)
     while composites := [op for op in block.ops if isinstance(op, cudnn.CompositeOp) and op not in done]:
         for op in composites:
             verdict = gate.choose(op)

@@ -41,6 +41,11 @@ def test_imports_run_one_way(folder):
             "from cudnnc.frontends.opt import main; main(['examples/linear_gelu.mlir', '-p', 'compile'])",
             {"torch", "cutlass"},
         ),
+        (
+            "from cudnnc.frontends import cudnn; g = cudnn.pygraph(io_data_type=cudnn.data_type.HALF); "
+            "x = g.tensor([1, 64, 64]); g.matmul(x, x).set_output(True); g.build_operation_graph(); g.explain()",
+            {"torch", "cutlass"},
+        ),
         ("from cudnnc.frontends.cli import main; main(['explain', 'examples/linear_gelu.mlir'])", {"torch", "cutlass"}),
     ],
 )

@@ -71,7 +71,13 @@ def test_the_tables_agree_with_the_header():
 
 def test_the_runtime_knows_every_name_of_the_dialect():
     for op in (op for op in BACKEND.operations if issubclass(op, DescriptorOp)):
-        names = {*op.ports, *op.optional_ports, *op.declared_params()} - {"symbol", "given_ports", "value", "table", "workspace"}
+        names = {*op.ports, *op.optional_ports, *op.declared_params()} - {
+            "symbol",
+            "given_ports",
+            "value",
+            "table",
+            "workspace",
+        }
         assert {name.upper() for name in names} <= set(
             cudnn_tables.ATTRIBUTES[op.name.removeprefix("backend.").upper()]
         )

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from cudnnc.dialects import text
-from cudnnc.dialects.errors import CompileError, InvalidError
+from cudnnc.dialects.errors import CompileError, InvalidError, UnsupportedError
 from cudnnc.frontends import cli, cudnn
 from cudnnc.frontends.cudnn import json_format, logs
 from cudnnc.frontends.sources import import_json
@@ -371,6 +371,12 @@ def test_an_inconsistent_file_is_told_where(path, value, message):
     with pytest.raises(InvalidError) as raised:
         read(changed(example("POINTWISE"), path, value))
     assert str(raised.value).startswith(f"g.json: {message}")
+
+
+def test_an_unknown_attribute_is_refused_unless_it_is_off():
+    assert ir(changed(example("POINTWISE"), ["nodes", 0, "round_first"], False)) == ir(example("POINTWISE"))
+    with pytest.raises(UnsupportedError, match="op: POINTWISE: has no attribute 'round_first'"):
+        ir(changed(example("POINTWISE"), ["nodes", 0, "round_first"], True))
 
 
 def test_nameless_tensors_of_the_first_version_are_not_taken_for_one():

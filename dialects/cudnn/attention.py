@@ -60,6 +60,8 @@ class AttentionOp(CompositeOp):
     dropout = Param(NUMBER, 0.0)
     masks_padding = Param(FLAG, True)
     """Without it, the caller vouches that `score_mod` hides the keys past the lengths."""
+    has_keys = Param(FLAG, False)
+    """A promise that no entry of `kv_lengths` is 0."""
     softmax_precision = Param(DTYPE.optional(), None)
 
     @property

@@ -68,6 +68,22 @@ class NodeBuilder:
         made.pass_by_value, made.scalar_type = value, scalar_type
         return made.set_is_pass_by_value(True)
 
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        return {tensor.name: tensor for tensor in self.description.tensors.values()}
+
+    def find_tensor(self, name_or_uid: str | int) -> Tensor | None:
+        return (
+            self.tensors.get(name_or_uid) if isinstance(name_or_uid, str) else self.description.tensors.get(name_or_uid)
+        )
+
+    def get_outputs(self) -> list[Tensor]:
+        return [tensor for node in self.description.nodes for tensor in node.outputs.values() if not tensor.is_virtual]
+
+    def get_inputs(self) -> list[Tensor]:
+        outputs = self.get_outputs()
+        return [each for each in self.description.tensors.values() if not each.is_virtual and each not in outputs]
+
     def _operand(self, given: Operand, name: str) -> Tensor:
         if not isinstance(given, Tensor):
             if not hasattr(given, "__dlpack__"):

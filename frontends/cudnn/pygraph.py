@@ -91,10 +91,7 @@ class pygraph(PointwiseBuilders, TensorBuilders, NormBuilders, AttentionBuilders
 
     def _ranked(self) -> Ranking:
         if self._ranking is None:
-            if self.description.is_override_shape_enabled:
-                raise UnsupportedError(
-                    "shapes cannot be overridden; build a graph for each, which compiles no new kernel of ours"
-                )
+            _refuse_overrides(self.description.is_override_shape_enabled)
             self._ranking = Ranking(self._validated().module, self._machine(self._sm_version), bool(self._bit_masks()))
             self.description.is_planned = True
         return self._ranking
@@ -240,11 +237,22 @@ class pygraph(PointwiseBuilders, TensorBuilders, NormBuilders, AttentionBuilders
         )
 
     @as_frontend_errors()
-    def get_workspace_size(self, handle: Any = None) -> int:
+    def get_workspace_size(
+        self, handle: Any = None, override_uids: Any = None, override_shapes: Any = None, override_strides: Any = None
+    ) -> int:
+        _refuse_overrides(override_uids or override_shapes or override_strides)
         return self._selected().build().memory
 
     @as_frontend_errors()
-    def get_workspace_size_plan_at_index(self, index: int, handle: Any = None) -> int:
+    def get_workspace_size_plan_at_index(
+        self,
+        index: int,
+        handle: Any = None,
+        override_uids: Any = None,
+        override_shapes: Any = None,
+        override_strides: Any = None,
+    ) -> int:
+        _refuse_overrides(override_uids or override_shapes or override_strides)
         return self._plans.built(self._plans.at(index)).build().memory
 
     def _slots(self, plan: Plan) -> list[Slot]:
@@ -297,8 +305,7 @@ class pygraph(PointwiseBuilders, TensorBuilders, NormBuilders, AttentionBuilders
         tensor_uids: Sequence[int] | None = None,
     ) -> None:
         """With `tensor_uids`, the first argument lists the arrays in that order."""
-        if override_uids or override_shapes or override_strides:
-            raise cudnnGraphNotSupportedError("shapes cannot be overridden; build a graph for each")
+        _refuse_overrides(override_uids or override_shapes or override_strides)
         if self._runner is None:
             self._runner = self._runner_of(self._selected())
         self._run(self._runner, tensor_dict, workspace, handle, tensor_uids)
@@ -309,9 +316,13 @@ class pygraph(PointwiseBuilders, TensorBuilders, NormBuilders, AttentionBuilders
         workspace: Any = None,
         index: int = 0,
         handle: Handle | int | None = None,
+        override_uids: Any = None,
+        override_shapes: Any = None,
+        override_strides: Any = None,
         *,
         tensor_uids: Sequence[int] | None = None,
     ) -> None:
+        _refuse_overrides(override_uids or override_shapes or override_strides)
         if (runner := self._runners.get(self._plans.drawn(index))) is None:
             with as_frontend_errors():
                 runner = self._runner_of(self._plans.at(index))
@@ -382,6 +393,11 @@ class pygraph(PointwiseBuilders, TensorBuilders, NormBuilders, AttentionBuilders
         if not isinstance(plan, WholePlan | SplitPlan):
             raise UnsupportedError("a deserialized plan has no report")
         return plan.report
+
+
+def _refuse_overrides(wanted: object) -> None:
+    if wanted:
+        raise cudnnGraphNotSupportedError("shapes cannot be overridden; build a graph for each set of them")
 
 
 def _current_stream() -> int:

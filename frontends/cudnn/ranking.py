@@ -52,7 +52,8 @@ class Ranking:
     @cached_property
     def engines(self) -> Engines:
         """cuDNN's, for the whole graph."""
-        gpu, (callee,) = self._machine.gpu, self._whole[0].plan["callees"].values()
+        gpu, callees = self._machine.gpu, self._whole[0].plan["callees"].values()
+        (callee,) = (callee for callee in callees if callee["kind"] == "backend")
         if gpu is None:
             raise UnsupportedError(f"cuDNN lists its engines only on a GPU that is {self._machine.target.arch}")
         driver.bind_context(gpu.index)

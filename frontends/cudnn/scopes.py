@@ -21,6 +21,15 @@ from .encodings import Encoding
 from .enums import data_type, scalar_type, tensor_reordering
 from .sites import RULES, Site
 
+_MAY_GO_UNREAD = {
+    *("compute_data_type", "is_deterministic", "unfuse_fma", "rescale_threshold", "in_place_index"),
+    *("forward_phase", "generate_stats", "generate_index", "adaptive", "is_negative_scale"),
+    *("padding_value", "top_k", "seed", "axis", "bernoulli_probability", "max_seq_len_kv"),
+    *("max_total_seq_len_q", "max_total_seq_len_kv", "swish_beta", "elu_alpha", "softplus_beta"),
+    *("relu_lower_clip", "relu_upper_clip", "relu_lower_clip_slope"),
+}
+"""They concern speed, or say what the ports say, or belong to another mode. Any other might change the result."""
+
 
 class Scope:
     """The tensors of a graph or of a modifier, and their values."""
@@ -92,7 +101,7 @@ class Scope:
             if self.is_modifier and node.tag != "POINTWISE":
                 site.unsupported("a score modifier holds pointwise nodes only")
             results = RULES[node.tag](site)
-            _require_ports_served(site)
+            _require_all_served(site)
             if not isinstance(results, Mapping):
                 results = dict.fromkeys(list(node.outputs)[:1], results)
             self._add_outputs(site, results, last)
@@ -150,9 +159,11 @@ def _constant_in(tensor: Tensor) -> float | None:
     return None if tensor.scalar_type is scalar_type.RUNTIME_PARAM else tensor.pass_by_value
 
 
-def _require_ports_served(site: Site) -> None:
+def _require_all_served(site: Site) -> None:
     for port in site.unread:
         site.unsupported(f"cannot take the input '{port}'")
+    for name in (name for name, value in site.unread_attributes.items() if value and name not in _MAY_GO_UNREAD):
+        site.unsupported(f"has no attribute '{name}'")
     for port, tensor in (*site.node.inputs.items(), *site.node.outputs.items()):
         if tensor.ragged_offset and (tensor not in site.ragged or tensor.is_virtual):
             site.unsupported(f"'{port}' cannot be ragged; only attention's own tensors in memory can")

@@ -42,6 +42,7 @@ class Site:
     def __init__(self, node: Node, scope: Scope) -> None:
         self.node, self.scope, self.b = node, scope, GraphBuilder(scope.block)
         self.unread = dict(node.inputs)
+        self.unread_attributes = dict(node.attributes)
         self.strides: dict[str, Sizes] = {}
         """For outputs that declare none, where the last op's convention would give others."""
         self.dtypes: dict[str, DType] = {}
@@ -97,6 +98,7 @@ class Site:
     def attribute(self, name: str, kind: Kind[T], *default: T) -> T:
         if name not in self.node.attributes:
             return default[0] if default else self.invalid(f"'{name}' is missing")
+        self.unread_attributes.pop(name, None)
         value: Any = _tuples(self.node.attributes[name])
         return value if kind.accepts(value) else self.invalid(f"'{name}' must be {kind.wording}, not {value!r}")
 

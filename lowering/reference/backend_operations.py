@@ -203,7 +203,7 @@ def _attention(op: Operation) -> dict[str, Tensor]:
         scores = scores.where(
             op.read("BLOCK_MASK_DESC").long()[:, :, row, column // 8] >> column % 8 & 1 == 1, -math.inf
         )
-    return {"ODESC": torch._safe_softmax(scores, -1) @ v, "STATSDESC": scores.logsumexp(-1, keepdim=True)}
+    return {"ODESC": torch.ops.aten._safe_softmax(scores, -1) @ v, "STATSDESC": scores.logsumexp(-1, keepdim=True)}
 
 
 def _random_mask(op: Operation) -> dict[str, Tensor]:

@@ -25,13 +25,16 @@ class Erratum:
     engines: Callable[[Any, Target], tuple[int, ...]] | None = None
     """The ids of the only engines that have the fault, in the op's kind of graph."""
 
+    def covers(self, target: Target) -> bool:
+        return any(first <= target.cudnn_version < after for first, after in self.versions)
+
 
 def _may_have_one_query(op: Operation) -> bool:
     return isinstance(op, cudnn.SdpaOp) and bounds(op.output.shape[2])[0] <= 1
 
 
-def _is_padded_half(op: Operation) -> bool:
-    return isinstance(op, cudnn.SdpaOp) and op.inputs[0].dtype.is_half and bool(op.port("kv_lengths"))
+def _may_lack_keys(op: cudnn.AttentionOp) -> bool:
+    return op.inputs[0].dtype.is_half and bool(op.port("kv_lengths")) and not op.has_keys
 
 
 def _is_ragged_with_uneven_heads(op: Operation) -> bool:
@@ -39,6 +42,24 @@ def _is_ragged_with_uneven_heads(op: Operation) -> bool:
         return False
     return hint(op.inputs[0].shape[3]) > 192 and 64 < hint(op.inputs[2].shape[3]) <= 128
 
+
+EMPTY_SEQUENCES = (
+    Erratum(
+        "a sequence without keys leaves its outputs unwritten",
+        "NVIDIA/cudnn-frontend#943",
+        ("sm90",),
+        (((9, 0, 0), (9, 25, 0)),),
+        lambda op: isinstance(op, cudnn.SdpaOp) and _may_lack_keys(op),
+        lambda op, target: (9,) if is_unified(op, target) else (2,),
+    ),
+    Erratum(
+        "a sequence without keys leaves dk and dv unwritten",
+        "NVIDIA/cudnn-frontend#943",
+        ("sm90",),
+        (((9, 0, 0), (9, 25, 0)),),
+        lambda op: isinstance(op, cudnn.SdpaBackwardOp) and _may_lack_keys(op) and not op.is_ragged,
+    ),
+)
 
 ERRATA = (
     Erratum(
@@ -48,14 +69,7 @@ ERRATA = (
         (((9, 19, 0), (9, 24, 1)), ((9, 24, 2), (9, 25, 1))),
         _may_have_one_query,
     ),
-    Erratum(
-        "a sequence without keys leaves its outputs unwritten",
-        "NVIDIA/cudnn-frontend#943",
-        ("sm90",),
-        (((9, 0, 0), (9, 25, 0)),),
-        _is_padded_half,
-        lambda op, target: (9,) if is_unified(op, target) else (2,),
-    ),
+    *EMPTY_SEQUENCES,
     Erratum(
         "ragged gradients are wrong for head dims above 192 with values of 72 to 128",
         "cuDNN Frontend 1.35.1",
@@ -75,5 +89,5 @@ def errata_for(op: Operation, target: Target) -> list[Erratum]:
 def known_faults(op: Operation, target: Target) -> Iterator[str]:
     """Those that rule out all of the target's cuDNN."""
     for erratum in errata_for(op, target):
-        if not erratum.engines and any(first <= target.cudnn_version < after for first, after in erratum.versions):
+        if not erratum.engines and erratum.covers(target):
             yield f"in {target.cudnn} on {target.arch}, {erratum.fault} ({erratum.source})"

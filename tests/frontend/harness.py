@@ -13,6 +13,8 @@ FLOAT = cudnn.data_type.FLOAT
 
 
 def new_graph(io=cudnn.data_type.HALF, **more):
+    """Without a GPU it is for a cuDNN that has the errata, whichever is installed."""
+    more = ({"cudnn_version": "9.19.0"} if DEVICE == "cpu" else {}) | more
     return cudnn.pygraph(io_data_type=io, intermediate_data_type=FLOAT, compute_data_type=FLOAT, **more)
 
 

@@ -126,6 +126,8 @@ class Problem:
         outcomes = case.outcomes(*outputs.values(), buffers=likes if self.ragged else None)
         for plan, results in outcomes.items():
             for name, result in zip(outputs, results, strict=True):
+                if name == "stats" and self.sink:  # those of a query that is padding have no meaning
+                    result = result.masked_fill(expected[name].isinf(), -math.inf)
                 assert_near(
                     result, self.stored(name, expected[name]), 4 * torch.finfo(self.dtype).eps, f"{plan}: {name}"
                 )
@@ -168,6 +170,10 @@ PROBLEMS = {
     "no_queries": {"lengths": ((0, 40), (50, 9))},
     "no_keys": {"lengths": ((72, 40), (50, 0))},
     "no_keys_causal": {"lengths": ((72, 40), (50, 0)), "right": 0},
+    "no_keys_shared_heads": {"lengths": ((72, 40), (0, 50)), "right": 0, "heads": (4, 2, 2), "dims": (128, 128)},
+    "no_keys_sink": {"lengths": ((72, 40), (50, 0)), "right": 0, "sink": True},
+    "no_keys_ragged": {"lengths": ((72, 40), (0, 50)), "right": 0, "ragged": True},
+    "bias_padded": {"bias": (2, 4, 72, 136), "lengths": PADDED},
     "bias": {"bias": (1, 4, 72, 136)},
     "bias_for_keys": {"bias": (2, 1, 1, 136)},
     "bias_for_queries": {"bias": (2, 1, 72, 1), "sink": True},
@@ -199,6 +205,7 @@ def test_forward(name):
 
 def backward(problem, case, expected, **more):
     given = problem.data | {"o": expected["o"].to(problem.dtype), "stats": expected["stats"].float()}
+    given |= {"stats": given["stats"].nan_to_num(neginf=0)} if problem.sink else {}
     operands = [problem.input(case, name, given[name]) for name in ("q", "k", "v", "o", "dO", "stats")]
     settings, outputs = problem.settings(case) | more, {}
     for name, keyword in (("bias", "dBias"), ("sink", "dSink_token")):

@@ -50,12 +50,14 @@ deserialize: handle data enforce_precompiled run_warmup
 elu_backward gelu_approx_tanh_backward gelu_backward sigmoid_backward softplus_backward tanh_backward: loss input
     compute_data_type name
 execute: tensor_dict workspace handle override_uids override_shapes override_strides tensor_uids
-execute_plan_at_index: tensor_dict workspace index handle
+execute_plan_at_index: tensor_dict workspace index handle override_uids override_shapes override_strides
+find_tensor: name_or_uid
 gen_index: input axis name compute_data_type
 genstats: input
 get_knobs_for_engine: engine_id
-get_workspace_size: handle
-get_workspace_size_plan_at_index: index handle
+get_inputs get_outputs:
+get_workspace_size: handle override_uids override_shapes override_strides
+get_workspace_size_plan_at_index: index handle override_uids override_shapes override_strides
 instancenorm layernorm rmsnorm: input scale bias epsilon norm_forward_phase adaptive
 instancenorm_backward layernorm_backward: grad input scale mean inv_variance adaptive
 leaky_relu: input negative_slope name compute_data_type
@@ -153,8 +155,8 @@ gemm: tile_m=TILE_M tile_n=TILE_N pingpong=PINGPONG cluster_m=TILE_CGA_M cluster
 matmul: tile=TILE_SIZE
 loop: threads=BLOCK_SIZE lanes=LANES row_threads=ROW_THREADS unroll=UNROLL resident=RESIDENT across=ACROSS
 """
-LEFT_OUT = {"ctx", "context", "override_uids", "override_shapes", "override_strides"}
-"""Last parameters that a method may lack: they serve Frontend's own engines, or shapes given at run time."""
+LEFT_OUT = {"ctx", "context"}
+"""Last parameters that a method may lack: they serve Frontend's own engines."""
 FOREIGN_ENUMS = {"gnn_activation_op", "gnn_agg_op"}
 """Of kernels outside the graph API."""
 

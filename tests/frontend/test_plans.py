@@ -247,3 +247,13 @@ def test_a_kernel_cache_is_saved_and_restored():
 @pytest.mark.parametrize("make", [linear, convolutions])
 def test_a_share_of_the_sms(make):
     make(sm_count=16).run()
+
+
+def test_tensors_are_found_by_role_name_and_uid():
+    graph = cudnn.pygraph(io_data_type=cudnn.data_type.HALF)
+    x = graph.tensor([1, 8, 8], name="x", uid=7)
+    y = graph.neg(graph.relu(x)).set_output(True)
+    assert (graph.get_inputs(), graph.get_outputs()) == ([x], [y])
+    assert [graph.find_tensor(key) for key in ("x", 7, y.get_name(), "z")] == [x, x, y, None]
+    with pytest.raises(cudnn.cudnnGraphNotSupportedError, match="cannot be overridden"):
+        graph.get_workspace_size(None, [7], [[1, 4, 8]], [[32, 8, 1]])

@@ -82,9 +82,10 @@ cudnn.graph @experts(%x: !cudnn.tensor<[1, 8, 16], f16>, %w: !cudnn.tensor<[4, 1
 
 // -----
 
-// Only engine 9 has the fault with empty sequences here, so the others stay.
+// A kernel first gives each sequence a key, so that no engine of cuDNN's has to be ruled out.
 // CHECK-LABEL: @unified(
-// CHECK: backend.graph {{.*}}"9.25.0", "a sequence without keys{{.*}}", 9]
+// CHECK: kernel.loop @gt_where_maximum
+// CHECK: backend.graph {{.*}}{buffers = 7} body
 // CHECK-NOT: backend.operation_matmul
 // CHECK: backend.operation_sdpa_fwd({{.*}}statsdesc = {{.*}}scaledesc = {{.*}}seq_len_qdesc = {{.*}}seq_len_kvdesc =
 cudnn.graph @unified(%q: !cudnn.tensor<[2, 4, 16, 64], f16>, %n: !cudnn.tensor<[2, 1, 1, 1], i32>) attributes {convention = "frontend"} {
