@@ -5,7 +5,7 @@ TORCH ?= torch==2.13.0
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench report
 
 demo: $(VENV)/.ready
 	$(BIN)/python examples/demo.py
@@ -22,6 +22,9 @@ lint: $(VENV)/.ready
 
 bench: $(VENV)/.ready
 	$(BIN)/python benchmarks/run.py $(BENCH_ARGS)
+
+report: $(VENV)/.ready
+	$(BIN)/python benchmarks/report.py
 
 # cuDNN's two wheels overwrite each other, so the extra follows the CUDA that torch was built for.
 $(VENV)/.ready: pyproject.toml

@@ -11,9 +11,10 @@ from contextlib import suppress
 from functools import partial
 
 import torch
-from timing import captured, interleaved_us, wall_us
+from timing import wall_us
 
 from cudnnc.frontends import cudnn as ours
+from cudnnc.lowering.tuning.timing import captured, interleaved_us
 
 BF16, F32 = torch.bfloat16, torch.float32
 CHANNELS_LAST, BY_TOKEN, TRANSPOSED = (0, 2, 3, 1), (0, 2, 1, 3), (0, 2, 1)
@@ -103,12 +104,12 @@ def rmsnorm_backward(rows, width, p, g):
 
 
 def batchnorm_relu(n, c, size, p, g):
-    x, (scale, bias) = (
+    x, (scale, bias, mean, variance) = (
         p.input(n, c, size, size, order=CHANNELS_LAST),
-        (p.input(1, c, 1, 1, dtype=F32, order=CHANNELS_LAST) for _ in range(2)),
+        (p.input(1, c, 1, 1, dtype=F32, order=CHANNELS_LAST) for _ in range(4)),
     )
-    y, mean, inv_variance, *_ = g.batchnorm(x, scale, bias, epsilon=p.epsilon())
-    return with_f32(g.relu(y), mean, inv_variance)
+    y, *statistics = g.batchnorm(x, scale, bias, mean, variance, p.epsilon(), p.epsilon())
+    return with_f32(g.relu(y), *statistics)
 
 
 def conv_relu(n, c, size, p, g):

@@ -8,11 +8,12 @@ import torch
 from peers import COMPILERS, peer_calls
 from rich.console import Console
 from rich.table import Table
-from timing import captured, interleaved_us, wall_us
+from timing import wall_us
 from torch.utils._pytree import tree_leaves
 from workloads import WORKLOADS
 
 from cudnnc.frontends import fx
+from cudnnc.lowering.tuning.timing import captured, interleaved_us
 
 LAYERS = [name for name, workload in WORKLOADS.items() if workload.kind not in ("bert", "resnet50")]
 

@@ -10,7 +10,7 @@ class DType:
     torch_name: str
     bytes: int
     kind: Literal["float", "int", "bool", "opaque"]
-    """Graph ops do not compute on an opaque type; it can only pass between ATen calls."""
+    """Graph ops do not compute on an opaque type; it can only pass between ATen calls, or be seen as bytes."""
 
     def __repr__(self) -> str:
         return self.name
@@ -36,9 +36,13 @@ F16 = DType("f16", "float16", 2, "float")
 BF16 = DType("bf16", "bfloat16", 2, "float")
 F32 = DType("f32", "float32", 4, "float")
 F64 = DType("f64", "float64", 8, "float")
+F8E8M0 = DType("f8e8m0", "float8_e8m0fnu", 1, "opaque")
+F4E2M1X2 = DType("f4e2m1x2", "float4_e2m1fn_x2", 1, "opaque")
 
 _RANKED = (BOOL, U8, I8, I16, I32, I64, F8E4M3, F8E5M2, F16, BF16, F32, F64)
 _OPAQUE = (
+    F8E8M0,
+    F4E2M1X2,
     DType("u16", "uint16", 2, "opaque"),
     DType("u32", "uint32", 4, "opaque"),
     DType("u64", "uint64", 8, "opaque"),

@@ -4,6 +4,7 @@ A kernel is called with one address per buffer and then its sizes. It holds no s
 in size share it. The first sizes are the template's, as listed in `leading_sizes`; the rest are the bodies'.
 """
 
+from dataclasses import fields
 from typing import ClassVar
 
 from xdsl.dialects import builtin
@@ -11,16 +12,14 @@ from xdsl.ir import Attribute, Block, Dialect
 
 from . import scalar
 from .dispatch import CalleeOp
-from .dtypes import DType
+from .dtypes import F32, U8, DType
 from .errors import InvalidError
 from .op import DTYPE, FLAG, NATURAL, POSITIVE, Param, one_of
+from .tilings import BLOCK_BYTES, SHARED_BYTES, Tiling
 
 WARP = 32
 LARGEST_EXTENT = 2**31 - 1024
 """Of a product's batch, m, n and k. Grids and TMA coordinates are 32 bits wide, and a tile may hang over the edge."""
-SM90_SHARED_BYTES = 227 * 1024
-SLAB_BYTES = 2048
-"""One warp's staging buffer for a TMA store: 16 rows of 128 bytes."""
 
 
 class KernelOp(CalleeOp):
@@ -36,7 +35,7 @@ class KernelOp(CalleeOp):
     def check(self) -> None:
         self.require(self.sizes >= len(self.leading_sizes), f"its sizes start with {', '.join(self.leading_sizes)}")
         self.require(self.lanes in (1, 2, 4, 8, 16), "'lanes' is a power of two up to 16")
-        self.require(all(dtype.kind != "opaque" for dtype in self.buffers), "cannot compute on an opaque dtype")
+        self.require(all(map(scalar.can_store, self.buffers)), "cannot compute on an opaque dtype")
 
     def check_body(self, block: Block, indices: int, extra: list[Attribute], yields: list[DType]) -> None:
         signature = [builtin.i64] * indices + extra
@@ -52,6 +51,10 @@ class KernelOp(CalleeOp):
                 moved = op.operands[1] if isinstance(op, scalar.StoreOp) else op.result
                 dtype = self.buffers[op.buffer]
                 op.require(moved.type == scalar.stored_type(dtype), f"buffer {op.buffer} holds {dtype}")
+                is_amax = isinstance(op, scalar.StoreOp) and op.combine == "amax"
+                op.require(
+                    not is_amax or (isinstance(self, GemmOp) and dtype == F32), "only kernel.gemm has an amax, of f32"
+                )
             elif isinstance(op, scalar.ReduceOp) and not isinstance(self, LoopOp):
                 raise InvalidError("only kernel.loop reduces", op)
 
@@ -116,12 +119,13 @@ class GemmOp(KernelOp):
 
     The epilogue takes (batch, row, column, sum). What it yields goes by TMA to the buffers in `tiled`, each of which
     adds a row stride and a batch stride to the leading sizes. An operand's batch stride is 0 if all batches share it.
+    With `scaling`, buffers 2 and 3 are the operands' block scales, packed as in `cudnn.scaled_matmul`.
     """
 
     name = "kernel.gemm"
     region_names = ("epilogue",)
     leading_sizes = ("batch", "m", "n", "k", "a_stride", "a_batch_stride", "b_stride", "b_batch_stride", "group")
-    family = Param(one_of(["sm90"]))
+    family = Param(one_of(SHARED_BYTES))
     a_k_major = Param(FLAG)
     b_k_major = Param(FLAG)
     tiled = Param(NATURAL.tuple())
@@ -129,6 +133,7 @@ class GemmOp(KernelOp):
     """The tiled buffers whose rows TMA cannot address. Their slabs are copied out by the warp itself."""
     tile_m = Param(POSITIVE)
     tile_n = Param(POSITIVE)
+    tile_k = Param(POSITIVE, 64)
     cluster_m = Param(POSITIVE, 1)
     cluster_n = Param(POSITIVE, 1)
     stages = Param(POSITIVE)
@@ -136,33 +141,45 @@ class GemmOp(KernelOp):
     """Staging buffers per warp."""
     pingpong = Param(FLAG, False)
     """Whether the two consumers take alternate tiles, so that each one's epilogue hides behind the other's MMAs."""
+    paired = Param(FLAG, False)
+    """Whether one MMA spans the two blocks of the cluster."""
+    scaling = Param(one_of(BLOCK_BYTES).optional(), None)
+    promotes = Param(FLAG, False)
+    """Whether each K tile's sums are added up in f32 apart, since sm90 sums 8-bit floats with fewer bits."""
+    example = Param(NATURAL.tuple(), ())
+    """The sizes of some call, for the first-use check. They are no part of what the kernel is."""
+
+    @property
+    def tiling(self) -> Tiling:
+        shared = {field.name: getattr(self, field.name) for field in fields(Tiling) if field.name != "element_bytes"}
+        return Tiling(element_bytes=self.buffers[0].bytes, **shared)
+
+    @property
+    def factor_buffers(self) -> int:
+        return 4 if self.scaling else 2
 
     def check(self) -> None:
         super().check()
-        self.require(len(self.buffers) > 2 and len(set(self.buffers[:2])) == 1, "needs two operands of one dtype")
-        self.require(all(dtype.is_half for dtype in self.buffers[:2]), "multiplies f16 or bf16")
-        self.require(all(2 <= b < len(self.buffers) for b in self.tiled), "'tiled' lists buffers after the operands")
-        self.require(all(self.buffers[b].bytes in (2, 4) for b in self.tiled), "tiled elements have 2 or 4 bytes")
+        self.require(len(self.buffers) > self.factor_buffers, "needs two operands, their scales if any, and a result")
+        self._check_factors(*self.buffers[:2])
+        later = range(self.factor_buffers, len(self.buffers))
+        self.require(all(buffer in later for buffer in self.tiled), "'tiled' lists buffers after the operands")
+        self.require(all(self.buffers[b].bytes <= 4 for b in self.tiled), "tiled elements have up to 4 bytes")
         self.require(set(self.unaligned) <= set(self.tiled), "'unaligned' lists tiled buffers")
         self.require(self.sizes >= len(self.leading_sizes) + 2 * len(self.tiled), "lacks the tiled buffers' strides")
-        rows = self.tile_m if self.pingpong else self.tile_m // 2
-        fits = rows in (64, 128) and self.tile_n % 32 == 0 and self.tile_n <= 256 and rows * self.tile_n <= 128 * 208
-        self.require(fits, "a consumer holds 64 or 128 rows of up to 256 columns, in multiples of 32, in 208 registers")
-        self.require(self.cluster_m * self.cluster_n <= 2 and self.lanes <= 2, "clusters and lanes go up to 2")
-        used = gemm_shared_bytes(self.tile_m, self.tile_n, self.stages, self.slabs)
-        self.require(
-            self.stages >= 2 and used <= SM90_SHARED_BYTES, f"needs 2 stages or more, and {used} bytes must fit"
-        )
+        self.require(len(self.example) in (0, self.sizes), "'example' has a number for each size")
+        self.require(self.lanes <= 2, "lanes go up to 2")
+        for problem in self.tiling.problems():
+            self.require(False, problem)
         self.check_body(self.block, 3, [builtin.f32], [self.buffers[buffer] for buffer in self.tiled])
 
-
-GEMM_TILE_K = 64
-GEMM_CONSUMER_WARPS = 8
-
-
-def gemm_shared_bytes(tile_m: int, tile_n: int, stages: int, slabs: int) -> int:
-    barriers = 2 * 8 * stages
-    return (tile_m + tile_n) * GEMM_TILE_K * 2 * stages + GEMM_CONSUMER_WARPS * slabs * SLAB_BYTES + barriers
+    def _check_factors(self, a: DType, b: DType) -> None:
+        if self.scaling == "nvfp4":
+            self.require(a == b == U8, "takes 4-bit floats in pairs, as u8")
+        elif not (a.is_float8 and b.is_float8):
+            self.require(a == b, "needs two operands of one dtype")
+            self.require(a.is_half and not self.scaling and not self.promotes, "multiplies f16, bf16 or 8-bit floats")
+        self.require(a.is_half or (self.a_k_major and self.b_k_major), "takes 8-bit operands with K contiguous")
 
 
 KERNEL = Dialect("kernel", [LoopOp, MatmulOp, GemmOp])

@@ -10,7 +10,7 @@ from xdsl.ir import Attribute, Dialect
 
 from . import dtypes
 from .dtypes import DType
-from .op import NATURAL, TEXT, Op, Param, one_of
+from .op import DTYPE, NATURAL, TEXT, Op, Param, one_of
 
 _TYPES: dict[DType, Attribute] = {
     dtypes.BOOL: builtin.i8,
@@ -21,11 +21,17 @@ _TYPES: dict[DType, Attribute] = {
     dtypes.I64: builtin.i64,
     dtypes.F8E4M3: builtin.i8,
     dtypes.F8E5M2: builtin.i8,
+    dtypes.F8E8M0: builtin.i8,
+    dtypes.F4E2M1X2: builtin.i8,
     dtypes.F16: builtin.f16,
     dtypes.BF16: builtin.bf16,
     dtypes.F32: builtin.f32,
     dtypes.F64: builtin.f64,
 }
+
+
+def can_store(dtype: DType) -> bool:
+    return dtype in _TYPES
 
 
 def stored_type(dtype: DType) -> Attribute:
@@ -65,12 +71,15 @@ class ImmediateOp(Op):
 
 
 class StoreOp(MemoryOp):
-    """With `atomic_add`, the value is added to what is there."""
+    """With `atomic_add`, the value is added to what is there.
+
+    With `amax`, the buffer's one element ends as the largest of all points' values, none of which is negative.
+    """
 
     name = "scalar.store"
     ports = ("offset", "value")
     result_count = 0
-    combine = Param(one_of(["set", "atomic_add"]), "set")
+    combine = Param(one_of(["set", "atomic_add", "amax"]), "set")
 
 
 class UniformOp(Op):
@@ -81,6 +90,18 @@ class UniformOp(Op):
 
     def check(self) -> None:
         self.require(self.operands[0].type == self.result.type, "the result has the value's type")
+
+
+class NarrowOp(Op):
+    """The bits of the 8-bit float nearest to an f32. Infinity too becomes the largest. It needs sm89 or later."""
+
+    name = "scalar.narrow"
+    ports = ("value",)
+    dtype = Param(DTYPE)
+
+    def check(self) -> None:
+        fits = self.dtype.is_float8 and (self.operands[0].type, self.result.type) == (builtin.f32, builtin.i8)
+        self.require(fits, "turns an f32 into the i8 that holds an 8-bit float")
 
 
 class ReduceOp(Op):
@@ -115,4 +136,4 @@ class YieldOp(Op):
     result_count = 0
 
 
-SCALAR = Dialect("scalar", [SizeOp, LoadOp, ImmediateOp, StoreOp, UniformOp, ReduceOp, CheckOp, YieldOp])
+SCALAR = Dialect("scalar", [SizeOp, LoadOp, ImmediateOp, StoreOp, UniformOp, NarrowOp, ReduceOp, CheckOp, YieldOp])

@@ -30,16 +30,22 @@ ARCHS = tuple(_CARDS)
 class Target:
     arch: str = DEFAULT_ARCH
     cudnn: str = DEFAULT_CUDNN
+    borrowed: str = ""
+    """A family to use in place of the architecture's own. sm90 has all that sm120's needs, but for block scales."""
 
     def __post_init__(self) -> None:
         if self.arch not in _CARDS:
             raise UnsupportedError(f"there is no target {self.arch!r}; choose one of {', '.join(_CARDS)}")
         if not re.fullmatch(r"[0-9]{1,3}\.[0-9]{1,3}\.[0-9]{1,3}", self.cudnn):
             raise InvalidError(f"{self.cudnn!r} is no cuDNN version; write one like {DEFAULT_CUDNN!r}")
+        if self.borrowed and self.borrowed != _CARDS[self.arch][0] and (self.arch, self.borrowed) != ("sm90", "sm120"):
+            raise UnsupportedError(
+                f"{self.arch} cannot run the {self.borrowed} family; only sm90 can borrow, from sm120"
+            )
 
     @property
     def family(self) -> str | None:
-        return _CARDS[self.arch][0]
+        return self.borrowed or _CARDS[self.arch][0]
 
     @property
     def typical_sms(self) -> int:
@@ -64,6 +70,7 @@ class Target:
     def attach(self, module: ModuleOp) -> None:
         module.attributes["cudnn.target"] = StringAttr(self.arch)
         module.attributes["cudnn.version"] = StringAttr(self.cudnn)
+        module.attributes |= {"cudnn.family": StringAttr(self.borrowed)} if self.borrowed else {}
 
 
 def target_of(module: ModuleOp) -> Target:
@@ -73,8 +80,8 @@ def target_of(module: ModuleOp) -> Target:
             raise InvalidError(f"the module's {name} must be a string, such as {default!r}", module)
         return attribute.data
 
-    arch, cudnn = read("cudnn.target", DEFAULT_ARCH), read("cudnn.version", DEFAULT_CUDNN)
+    fields = read("cudnn.target", DEFAULT_ARCH), read("cudnn.version", DEFAULT_CUDNN), read("cudnn.family", "")
     try:
-        return Target(arch, cudnn)
+        return Target(*fields)
     except CompileError as error:
         raise type(error)(error.rule, module) from None

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
-from rich.progress import track
-
-from ..dialects.errors import InvalidError, ToolchainError
+from ..dialects.errors import InvalidError
 from ..lowering import pipeline
-from ..lowering.cache import KernelCache, key_of
+from ..lowering.builds import build_recorded
+from ..lowering.cache import KernelCache
 from ..lowering.pipeline import Options
 from ..passes.engines import ENGINES
 from ..runtime import artifact
@@ -21,7 +20,7 @@ from .sources import read_source
 
 
 def _options(given: argparse.Namespace) -> Options:
-    return Options.of({name: getattr(given, name) for name in ("target", "cudnn", "strict", "prefer")})
+    return Options.of({name: getattr(given, name) for name in ("target", "cudnn", "strict", "prefer", "tuning")})
 
 
 def _explain(given: argparse.Namespace) -> int:
@@ -47,6 +46,12 @@ def _run(given: argparse.Namespace) -> int:
     return trial.run(given.file, _options(given), given.inputs, given.output, dict(given.size))
 
 
+def _tune(given: argparse.Namespace) -> int:
+    from . import tune
+
+    return tune.run(given.file, _options(given))
+
+
 def _repro(given: argparse.Namespace) -> int:
     return repro.run(given.log, given.output or given.log.parent / f"{given.log.stem}_graphs")
 
@@ -55,19 +60,12 @@ def _build(given: argparse.Namespace) -> int:
     cache = KernelCache(given.cache) if given.cache else KernelCache()
     if given.cache and not given.cache.is_dir():
         raise InvalidError(f"there is no folder {given.cache}")
-    wanted, failed = list(cache.wanted()), 0
-    for path, op, target in track(wanted, "building", transient=True):
-        try:
-            if key_of(op, target) != path.stem:
-                raise ToolchainError(
-                    f"{path} was recorded by another version of cudnnc; install the same one on both machines"
-                )
-            cache.build(op, target)
-        except ToolchainError as error:
-            report_error(error)
-            failed += 1
-    print(f"built {len(wanted) - failed} of {len(wanted)} recorded kernel(s) in {cache.folder}")
-    return int(failed > 0)
+    wanted = cache.wanted()
+    failures = [*filter(None, build_recorded(cache, wanted))]
+    for error in {str(error): error for error in failures}.values():
+        report_error(error)
+    print(f"built {len(wanted) - len(failures)} of {len(wanted)} recorded kernel(s) in {cache.folder}")
+    return int(bool(failures))
 
 
 def _size(text: str) -> tuple[str, int]:
@@ -89,6 +87,9 @@ def _parser() -> argparse.ArgumentParser:
     compiling.add_argument("--cudnn", metavar="VERSION", help="the cuDNN to gate on, such as 9.19.0")
     compiling.add_argument("--strict", action="store_true", help="fail rather than fall back to ATen")
     compiling.add_argument("--prefer", choices=ENGINES, help="give this engine whatever it accepts")
+    compiling.add_argument(
+        "--tuning", metavar="FILE", help="the tuning records; by default CUDNNC_TUNING, or the cache's"
+    )
 
     explain = commands.add_parser("explain", parents=[compiling], help="show which engine gets what, and why")
     explain.add_argument("--json", action="store_true")
@@ -103,6 +104,9 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--size", type=_size, action="append", default=[], metavar="SYMBOL=N", help="for random inputs")
     run.add_argument("-o", "--output", type=Path, help="save the results with torch.save")
     run.set_defaults(command=_run)
+
+    tune = commands.add_parser("tune", parents=[compiling], help="time each dispatch's candidates, and record the best")
+    tune.set_defaults(command=_tune)
 
     repro_ = commands.add_parser("repro", help="write each distinct graph in a cuDNN Frontend log as a .mlir file")
     repro_.add_argument("log", type=Path, help="written under CUDNN_FRONTEND_LOG_INFO and CUDNN_FRONTEND_LOG_FILE")

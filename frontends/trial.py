@@ -11,9 +11,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..dialects.errors import InvalidError
 from ..lowering import pipeline, reference
+from ..lowering.examples import random_arguments
 from ..lowering.pipeline import Options
 from ..runtime import container, driver, load
-from ..runtime.arguments import memory_of
 from ..runtime.artifact import Model
 from ..runtime.executable import Executable
 from ..runtime.program import Binding, Json
@@ -63,23 +63,11 @@ def _read_inputs(path: Path) -> list[Any]:
 
 
 def _random_inputs(plan: Json, weights: set[int], sizes: Mapping[str, int]) -> list[Any]:
-    """Integers are 0 or 1, which makes a valid index and a valid mask."""
     hints = {symbol["name"]: symbol["hint"] for symbol in plan["symbols"]}
     if unknown := sizes.keys() - hints.keys():
         raise InvalidError(f"there is no symbol {unknown.pop()}; the program's are: {', '.join(hints) or 'none'}")
-    generator, inputs = torch.Generator().manual_seed(0), list[Any]()
-    for position, argument in enumerate(Binding(plan, list((hints | dict(sizes)).values())).arguments):
-        if "size" in argument:
-            inputs.append(argument["size"])
-        elif position not in weights:
-            tensor = torch.empty_strided(
-                argument["shape"], argument["strides"], dtype=getattr(torch, argument["dtype"])
-            )
-            memory = memory_of(tensor)
-            noise = torch.randn(memory.shape, generator=generator)
-            memory.copy_(noise if tensor.is_floating_point() else noise > 0)
-            inputs.append(tensor)
-    return inputs
+    arguments = Binding(plan, list((hints | dict(sizes)).values())).arguments
+    return random_arguments([each for n, each in enumerate(arguments) if n not in weights], torch.device("cpu"))
 
 
 def _summary(result: Any) -> str:

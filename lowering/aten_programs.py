@@ -208,6 +208,7 @@ _RULES: dict[type[Operation], Callable[..., Ref]] = {
     cudnn.PermuteOp: lambda p, op, x: p.call("permute", x, op.order),
     cudnn.BroadcastOp: lambda p, op, x: p.call("expand", x, op.shape),
     cudnn.SliceOp: _slice,
+    cudnn.ReinterpretOp: lambda p, op, x: p.call("view.dtype", x, op.dtype),
     cudnn.PointwiseOp: _pointwise,
     cudnn.ConstantOp: lambda p, op: p.number(op.value, op.dtype, op.shape),
     cudnn.ByValueOp: lambda p, op, x: p.call("reshape", p.call("_to_copy", x, device=_HERE), op.shape),

@@ -125,7 +125,7 @@ class EdgeGraph:
     def pointwise(self, mode: str, *operands: Edge, out: Edge, compute: DType = F32, **attributes: Any) -> Edge:
         """`mode` is the graph's name, or cuDNN's."""
         name = POINTWISE_MODES.get(mode, mode)
-        on_integers = name.startswith("CMP") and all(edge.tensor.dtype.kind != "float" for edge in operands)
+        on_integers = name.startswith("CMP") and compute.kind != "float"
         attributes |= {
             "mode": name,
             "math_prec": DATA_TYPES[BOOL] if on_integers or compute == BOOL else computed_in(compute),

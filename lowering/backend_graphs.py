@@ -82,7 +82,8 @@ def _residual_after(op: cudnn.TensorOp) -> cudnn.PointwiseOp | None:
 
 
 def _product(graph: EdgeGraph, op: cudnn.ProductOp | cudnn.ConvGradientOp, residual: cudnn.PointwiseOp | None) -> None:
-    left, right = map(graph.fresh, op.operands[:2])
+    is_shared = graph.dispatch.whole and op.operands[0] is not op.operands[1]  # cuDNN knows a gated pair by that
+    left, right = map(graph.read if is_shared else graph.fresh, op.operands[:2])
     bias = op.port("bias")
     out = graph.virtual(op.output.shape) if bias else graph.write(op.result)
     if isinstance(op, cudnn.WindowOp):

@@ -2,35 +2,30 @@
 
 kernels/KEY.kernel    a built kernel
 wanted/KEY.mlir       a kernel that was needed where it could not be built
+verdicts/HASH.json    the outcome of a first-use check
+tuning.json           the tuning records, unless another file is named
 """
 
 import ast
 import hashlib
-import os
 import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ..dialects import kernel, scalar, text
-from ..dialects.errors import InvalidError
+from ..dialects import kernel, scalar, text, tilings
+from ..dialects.errors import InvalidError, ToolchainError
 from ..dialects.legality import verify_callee
 from ..dialects.target import Target, target_of
 from ..runtime import container
 from ..runtime.errors import ArtifactError
-from ..runtime.kernels import KernelBinary
+from ..runtime.kernels import KernelBinary, cache_folder
 from . import toolchain
 from .dispatches import anonymous_text
 
 _TEMPLATE_FOLDER = Path(__file__).parent / "templates"
-
-
-def default_folder() -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("CUDNNC_CACHE_DIR") or home / "cudnnc")
 
 
 @cache
@@ -47,18 +42,21 @@ def _sources(module: str) -> frozenset[Path]:
 @cache
 def _source_digest(module: str) -> str:
     """Read as text, since line ends differ between checkouts."""
-    paths = [*sorted(_sources(module) | _sources("build")), Path(kernel.__file__), Path(scalar.__file__)]
+    paths = [
+        *sorted(_sources(module) | _sources("build")),
+        *(Path(each.__file__ or "") for each in (kernel, scalar, tilings)),
+    ]
     return hashlib.sha256(b"\0".join(path.read_text(encoding="utf-8").encode() for path in paths)).hexdigest()
 
 
 def key_of(op: kernel.KernelOp, target: Target) -> str:
-    content = "\0".join([anonymous_text(op), target.arch, _source_digest(toolchain.TEMPLATES[type(op)][0])])
+    content = "\0".join([anonymous_text(op), target.arch, _source_digest(toolchain.template_of(op)[0])])
     return hashlib.sha256(content.encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True)
 class KernelCache:
-    folder: Path = field(default_factory=default_folder)
+    folder: Path = field(default_factory=cache_folder)
 
     def load(self, key: str) -> KernelBinary | None:
         """An entry that is damaged, or that this machine's toolchain could not run, is a miss."""
@@ -76,6 +74,10 @@ class KernelCache:
         key = key_of(op, target)
         label = "".join(c if c.isascii() and c.isalnum() else "_" for c in op.symbol.rpartition("_")[0])
         binary = toolchain.build(op, target, f"cudnnc_{label[:48]}_{key[:8]}")
+        if isinstance(op, kernel.GemmOp) and op.family not in tilings.PROVEN_FAMILIES:
+            from .reference.cases import case_for
+
+            binary = replace(binary, case=case_for(op))
         try:
             container.write(
                 self._made("kernels") / f"{key}.kernel", "kernel", binary.manifest(), {"library": binary.library}
@@ -87,20 +89,31 @@ class KernelCache:
             )
         return binary
 
-    def record(self, op: kernel.KernelOp, target: Target) -> None:
-        module = ModuleOp([op.clone()])
+    def record(self, op: kernel.KernelOp, target: Target) -> Path:
+        module, path = ModuleOp([op.clone()]), self._made("wanted") / f"{key_of(op, target)}.mlir"
         target.attach(module)
-        with container.replacing(self._made("wanted") / f"{key_of(op, target)}.mlir") as file:
+        with container.replacing(path) as file:
             file.write(text.show(module).encode())
+        return path
 
-    def wanted(self) -> Iterator[tuple[Path, kernel.KernelOp, Target]]:
-        for path in sorted(self.folder.glob("wanted/*.mlir")):
-            module = text.parse(path.read_text(encoding="utf-8"), str(path))
-            op = module.body.block.first_op
-            if not isinstance(op, kernel.KernelOp):
-                raise InvalidError(f"{path} holds no kernel; delete it")
-            verify_callee(op)
-            yield path, op, target_of(module)
+    def wanted(self) -> list[Path]:
+        return sorted(self.folder.glob("wanted/*.mlir"))
+
+    def build_recorded(self, path: Path) -> None:
+        """Another process may have built it meanwhile."""
+        if self.load(path.stem):
+            path.unlink(missing_ok=True)
+            return
+        module = text.parse(path.read_text(encoding="utf-8"), str(path))
+        op, target = module.body.block.first_op, target_of(module)
+        if not isinstance(op, kernel.KernelOp):
+            raise InvalidError(f"{path} holds no kernel; delete it")
+        verify_callee(op)
+        if key_of(op, target) != path.stem:
+            raise ToolchainError(
+                f"{path} was recorded by another version of cudnnc; install the same one on both machines"
+            )
+        self.build(op, target)
 
     def _made(self, name: str) -> Path:
         (self.folder / name).mkdir(parents=True, exist_ok=True)

@@ -6,24 +6,29 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, BlockArgument
 from xdsl.passes import ModulePass
 
-from ..dialects import kernel, legality, plan, text
+from ..dialects import cudnn, kernel, legality, plan, text
 from ..dialects.builder import GraphBuilder
 from ..dialects.dispatch import CalleeOp, CallOp, DispatchOp, blocks_within
+from ..dialects.errors import InvalidError
 from ..dialects.legality import Level
+from ..dialects.sizes import of
 from ..dialects.target import Target, target_of
-from ..dialects.tensor import tensor_of
+from ..dialects.tensor import SizeType, tensor_of
 from ..passes.engines import offer_for
+from ..passes.engines.knobs import typed_knobs
 from ..passes.layouts import operand_rules
-from ..passes.rewriting import erase, returned
+from ..passes.rewriting import erase, isolate, returned
 from .aten_programs import AtenProgram
 from .backend_graphs import lower_backend
 from .calls import Lowered
 from .loop_kernels import lower_loop
+from .memory import PlanMemoryPass
 from .product_kernels import lower_gemm, lower_matmul
 
-TEMPLATES: dict[str, Callable[[DispatchOp], Lowered]] = {
+TEMPLATES: dict[str, Callable[[DispatchOp, Target], Lowered]] = {
     "loop": lower_loop,
     "matmul": lower_matmul,
     "gemm": lower_gemm,
@@ -41,10 +46,12 @@ class LowerDispatchesPass(ModulePass):
 
 
 def anonymous_text(callee: CalleeOp) -> str:
-    """What a callee computes, with no name or location in it."""
-    name, callee.symbol = callee.symbol, "callee"
+    """What a callee computes, with no name, location or example in it."""
+    held = dict(callee.properties)
+    callee.symbol = "callee"
+    callee.properties.pop("example", None)
     shown = text.show(callee)
-    callee.symbol = name
+    callee.properties = held
     return shown
 
 
@@ -54,12 +61,13 @@ def lower_dispatches(module: ModuleOp, is_built: Callable[[kernel.KernelOp], boo
     target = target_of(module)
     symbols: dict[str, str] = {}
     for dispatch in [op for block in blocks_within(function.block) for op in block.ops if isinstance(op, DispatchOp)]:
-        dispatch.knobs = tuple((dict(offer_for(dispatch, target).knobs) | dict(dispatch.knobs)).items())
-        for name, value in dispatch.knobs:
-            is_flag = name in ("pingpong", "resident", "across") or dispatch.engine == "cudnn"
-            dispatch.require(
-                isinstance(value, int) and value >= (not is_flag), f"the knob '{name}' cannot be {value!r}"
+        knobs = dict(offer_for(dispatch, target).knobs) | dict(dispatch.knobs)
+        try:
+            dispatch.knobs = tuple(
+                (typed_knobs(dispatch.engine, knobs) if dispatch.engine in TEMPLATES else knobs).items()
             )
+        except InvalidError as error:
+            raise InvalidError(error.rule, dispatch) from None
         for position, operand in enumerate(dispatch.operands):
             suits = all(rule.fits(tensor_of(operand)) for rule in operand_rules(dispatch, position))
             dispatch.require(
@@ -80,6 +88,33 @@ def lower_dispatches(module: ModuleOp, is_built: Callable[[kernel.KernelOp], boo
         erase(dispatch)
 
 
+def lower(module: ModuleOp, is_built: Callable[[kernel.KernelOp], bool] = lambda _: True) -> None:
+    """Takes the module from the dispatch level to the plan."""
+    lower_dispatches(module, is_built)
+    legality.verify(module)
+    PlanMemoryPass().apply(Context(), module)
+    legality.verify(module)
+
+
+def lower_alone(block: Block, module: ModuleOp) -> ModuleOp:
+    """The plan of a copy of some of the module's dispatches. It takes the block's arguments, and then each symbol."""
+    symbols, body = cudnn.function_of(module).symbols, isolate(list(block.ops)[:-1], block.args, returned(block))
+    for symbol in symbols:
+        body.insert_arg(SizeType(of(symbol)), len(body.args))
+    graph = cudnn.GraphOp.make((), (), [body], symbol="main", by_value=_taken_by_value(body))
+    graph.symbols = symbols
+    target_of(module).attach(alone := ModuleOp([graph]))
+    lower(alone)
+    return alone
+
+
+def _taken_by_value(block: Block) -> tuple[int, ...]:
+    readers = (op for op in block.walk() if isinstance(op, cudnn.ByValueOp))
+    numbers = [(op.parent_op(), op.operands[0]) for op in readers]
+    outer = {d.operands[v.index] for d, v in numbers if isinstance(d, DispatchOp) and isinstance(v, BlockArgument)}
+    return tuple(argument.index for argument in block.args if argument in outer)
+
+
 def _lower(dispatch: DispatchOp, engine: str, target: Target) -> Lowered:
     if engine == "cudnn":
         lowered = lower_backend(dispatch, target)
@@ -88,7 +123,7 @@ def _lower(dispatch: DispatchOp, engine: str, target: Target) -> Lowered:
         callee = plan.AtenOp.make(buffers=len(dispatch.operands) + len(dispatch.results), program=program.text)
         lowered = Lowered(callee, dispatch.operands, tuple(program.sizes))
     else:
-        lowered = TEMPLATES[engine](dispatch)
+        lowered = TEMPLATES[engine](dispatch, target)
     digest = hashlib.sha256(anonymous_text(lowered.callee).encode()).hexdigest()
     lowered.callee.symbol, lowered.callee.location = (
         f"{dispatch.label.replace('.', '_')}_{digest[:8]}",

@@ -11,6 +11,7 @@ from ..dialects.cudnn.views import delinearize, project
 from ..dialects.dispatch import DispatchOp
 from ..dialects.kernel import WARP
 from ..dialects.sizes import Size, Sizes, bounds, divisor, dot, hint, product, round_up
+from ..dialects.target import Target
 from ..dialects.tensor import VECTOR_BYTES, Tensor, tensor_of
 from ..passes.conventions import eager_strides
 from ..passes.domain import Domain, anchor_of, domain_of
@@ -38,7 +39,7 @@ class Schedule:
     across: bool = False
 
 
-def lower_loop(dispatch: DispatchOp) -> Lowered:
+def lower_loop(dispatch: DispatchOp, target: Target) -> Lowered:
     ops, results = list(dispatch.block.ops), list(returned(dispatch.block))
     anchor, domain = anchor_of(ops), domain_of(ops, results)
     buffers = [tensor_of(value) for value in (*dispatch.operands, *dispatch.results)]
@@ -57,7 +58,6 @@ def lower_loop(dispatch: DispatchOp) -> Lowered:
     dispatch.require(divisor(columns) % knobs["lanes"] == 0, f"'lanes' must divide the {columns} columns")
     covers = bounds(columns)[1] <= knobs["row_threads"] * knobs["unroll"] * knobs["lanes"]
     dispatch.require(covers or not knobs["resident"], f"the threads of a resident row must cover its {columns} columns")
-    knobs |= {flag: bool(knobs[flag]) for flag in ("resident", "across")}
 
     arguments = Arguments(buffers, [rows, columns])
     body = Body(arguments, (rows, columns), knobs["lanes"])

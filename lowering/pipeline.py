@@ -1,17 +1,16 @@
 """The order of the passes, and a whole compile: from a graph to a plan with its kernels."""
 
 import warnings
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ..dialects import kernel, legality
 from ..dialects.errors import FallbackWarning, InvalidError, ToolchainError, UnsupportedError, describe_location
-from ..dialects.target import Target, target_of
+from ..dialects.target import target_of
 from ..passes.alternatives import AddAlternativesPass
 from ..passes.gate import GatePass
 from ..passes.inference import ApplyDefaultsPass, InferLayoutsPass, InferShapesPass, VerifyPass
@@ -19,13 +18,15 @@ from ..passes.layouts import AssignLayoutsPass
 from ..passes.partition import PartitionPass
 from ..passes.simplify import SimplifyPass
 from ..passes.whole import KeepWholePass
-from ..runtime.kernels import KernelBinary
+from ..runtime import driver
 from ..runtime.program import Program
-from .cache import KernelCache, key_of
-from .dispatches import TEMPLATES, LowerDispatchesPass, lower_dispatches
+from .builds import Kernels
+from .dispatches import TEMPLATES, LowerDispatchesPass, lower
 from .export import export_plan
 from .memory import PlanMemoryPass
 from .report import Report, first_choices, report_of
+from .tuning.records import ApplyTuningPass, TuningFile
+from .tuning.tuner import Summary, tune
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,18 @@ class Options:
     """Such as "sm90". Unset, the frontend or the module decides."""
     cudnn: str = ""
     """The version of cuDNN to gate on."""
+    family: str = ""
+    """With "sm120", runs that family's GEMM on sm90, which tests it."""
     strict: bool = False
     """Raise instead of falling back to ATen."""
     prefer: str = ""
     """An engine that gets whatever it accepts."""
     knobs: Mapping[str, Mapping[str, int]] = field(default_factory=dict[str, Mapping[str, int]])
     """For each template, knobs that replace the cost model's."""
+    tuning: str = ""
+    """The file of tuning records. Unset, it is CUDNNC_TUNING, or else the cache's."""
+    autotune: bool = False
+    """Tune the dispatches that have no record yet."""
     build: bool = True
     """Without it no kernel is built, and only the reference executor can run the result."""
 
@@ -62,10 +69,10 @@ class Options:
         return Options(**{name: value for name, value in given.items() if value is not None})
 
 
-def passes_to_dispatches(options: Options) -> list[ModulePass]:
+def _passes_to_layouts(options: Options) -> list[ModulePass]:
     return [
         VerifyPass(),  # what was declared is judged before anything is filled in
-        ApplyDefaultsPass(options.target, options.cudnn),  # dtypes come before gating, which depends on them
+        ApplyDefaultsPass(options.target, options.cudnn, options.family),  # gating depends on the dtypes
         InferShapesPass(),
         InferLayoutsPass(),  # before simplify, whose rewrites would change what eager's strides are
         VerifyPass(),
@@ -73,9 +80,21 @@ def passes_to_dispatches(options: Options) -> list[ModulePass]:
         GatePass(options.prefer),
         PartitionPass(options.prefer),
         AssignLayoutsPass(),  # after partition, when it is known who reads what
-        AddAlternativesPass(),  # after layouts, which all alternatives of a step share
-        VerifyPass(),
     ]
+
+
+def passes_to_dispatches(options: Options) -> list[ModulePass]:
+    """Records and alternatives come after layouts, which all ways of a step share. The caller's own choices win."""
+    records = [] if options.prefer or options.knobs else [ApplyTuningPass(options.tuning)]
+    return [*_passes_to_layouts(options), *records, AddAlternativesPass(), VerifyPass()]
+
+
+def tune_module(module: ModuleOp, options: Options, gpu: driver.Gpu | None) -> Summary:
+    """Adds to the tuning file, and leaves the module as it is."""
+    copy, file = module.clone(), TuningFile(options.tuning)
+    for step in _passes_to_layouts(options):
+        step.apply(Context(), copy)
+    return tune(copy, file, gpu)
 
 
 def partition(module: ModuleOp, options: Options) -> Report:
@@ -93,14 +112,6 @@ def partition(module: ModuleOp, options: Options) -> Report:
     return report_of(module)
 
 
-def lower(module: ModuleOp, is_built: Callable[[kernel.KernelOp], bool] = lambda _: True) -> None:
-    """Takes the module from the dispatch level to the plan."""
-    lower_dispatches(module, is_built)
-    legality.verify(module)
-    PlanMemoryPass().apply(Context(), module)
-    legality.verify(module)
-
-
 @dataclass(frozen=True)
 class CompilePass(ModulePass):
     """The whole pipeline, down to the plan. It builds no kernel."""
@@ -112,7 +123,7 @@ class CompilePass(ModulePass):
     strict: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        partition(op, Options(self.target, self.cudnn, self.strict, self.prefer))
+        partition(op, Options(self.target, self.cudnn, strict=self.strict, prefer=self.prefer))
         lower(op)
 
 
@@ -136,28 +147,13 @@ class Compiled:
     program: Program
 
 
-class Kernels:
-    """Finds each kernel in the cache, or builds it, or records that it is wanted."""
-
-    def __init__(self, target: Target) -> None:
-        self.target, self.cache = target, KernelCache()
-        self.binaries: dict[str, KernelBinary] = {}
-        self.keys: dict[str, str] = {}
-        self.failures: dict[str, ToolchainError] = {}
-
-    def obtain(self, op: kernel.KernelOp) -> bool:
-        key = self.keys[op.symbol] = key_of(op, self.target)
-        if key not in self.binaries and key not in self.failures:
-            legality.verify_callee(op)
-            try:
-                self.binaries[key] = self.cache.load(key) or self.cache.build(op, self.target)
-            except ToolchainError as error:
-                self.failures[key] = error
-                self.cache.record(op, self.target)
-        return key in self.binaries
-
-
-def compile_module(module: ModuleOp, options: Options) -> Compiled:
+def compile_module(module: ModuleOp, options: Options, gpu: driver.Gpu | None = None) -> Compiled:
+    """`gpu` is where to tune."""
+    if options.autotune and options.build:
+        for reason in tune_module(module, options, gpu).unfinished:
+            warnings.warn(f"not tuned: {reason}", FallbackWarning, stacklevel=2)
+    if options.autotune and options.tuning and not TuningFile(options.tuning).path.exists():
+        options = replace(options, tuning="")
     report = partition(module, options)
     kernels = Kernels(target_of(module))
     lower(module, lambda op: not options.build or kernels.obtain(op))

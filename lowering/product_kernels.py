@@ -1,17 +1,19 @@
 """Lowers a matmul or a convolution, with what is fused to it, to `kernel.gemm` or `kernel.matmul`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple
 
 from xdsl.ir import BlockArgument, SSAValue
 
 from ..dialects import cudnn, kernel
 from ..dialects.cudnn.views import delinearize, project
 from ..dialects.dispatch import DispatchOp
-from ..dialects.dtypes import I32, DType, accumulator
-from ..dialects.sizes import Size, Sizes, divisor, dot, product, round_up
+from ..dialects.dtypes import F32, I32, DType, accumulator
+from ..dialects.sizes import Size, Sizes, divisor, dot, hint, product, round_up
+from ..dialects.target import Target
 from ..dialects.tensor import VECTOR_BYTES, Tensor, tensor_of
+from ..dialects.tilings import PROVEN_FAMILIES
 from ..passes.domain import anchor_of, domain_of
 from ..passes.engines import gemm
 from ..passes.rewriting import returned
@@ -36,9 +38,9 @@ class Contraction:
     """From (batch, row, column)."""
 
 
-def contraction_of(op: cudnn.ProductOp) -> Contraction:
+def contraction_of(op: cudnn.ProductOp | cudnn.ScaledMatmulOp) -> Contraction:
     shape = op.output.shape
-    if isinstance(op, cudnn.MatmulOp):
+    if isinstance(op, gemm.Product):
         batches = shape[:-2]
         return Contraction(
             (product(batches), *shape[-2:], op.depth),  # pyright: ignore[reportArgumentType]
@@ -65,15 +67,24 @@ def contraction_of(op: cudnn.ProductOp) -> Contraction:
     return Contraction((op.groups, product(pixels), per_group, op.depth), left, right, result)
 
 
+class _Store(NamedTuple):
+    buffer: int
+    place: Sizes
+    element: SSAValue
+    combine: str = "set"
+
+
 class _Product:
-    """What both templates need of a dispatch. The two factors are buffers 0 and 1."""
+    """What both templates need of a dispatch. The factors are the first buffers, and then their scales."""
 
     def __init__(self, dispatch: DispatchOp) -> None:
         ops, self.results = list(dispatch.block.ops), list(returned(dispatch.block))
         anchor = anchor_of(ops)
-        assert isinstance(anchor, cudnn.ProductOp)
+        assert isinstance(anchor, cudnn.ProductOp | cudnn.ScaledMatmulOp)
         self.anchor, self.domain, self.contraction = anchor, domain_of(ops, self.results), contraction_of(anchor)
-        factors = [operand.index for operand in anchor.operands[:2] if isinstance(operand, BlockArgument)]
+        factors = [
+            operand.index for operand in anchor.operands[: len(anchor.ports)] if isinstance(operand, BlockArgument)
+        ]
         self._order = [*factors, *(position for position in range(len(dispatch.operands)) if position not in factors)]
         self.operands = [dispatch.operands[position] for position in self._order]
         self.arguments = Arguments([tensor_of(value) for value in (*self.operands, *dispatch.results)])
@@ -82,26 +93,30 @@ class _Product:
     def elements(self, body: Body) -> Elements:
         return Elements(body, self.domain, lambda argument: self._order.index(argument.index))
 
-    def epilogue(self, sum_dtype: DType, lanes: int) -> tuple[Body, list[tuple[int, Sizes, SSAValue]]]:
-        """The body, and (buffer, index, element) for each result."""
+    def epilogue(self, sum_dtype: DType, lanes: int, converts_float8: bool = False) -> tuple[Body, list[_Store]]:
         anchor, point = self.anchor, self.domain.point
         body = Body(self.arguments, self.contraction.extents[:3], lanes, [working_type(sum_dtype)])
+        body.converts_float8 = converts_float8
         body.define(point, self.contraction.result(*body.indices))
         elements, total = self.elements(body), body.block.args[3]
         if bias := anchor.port("bias"):
             addend = body.retype(elements.at(bias, point), total.type)
             total = body.op("addf" if sum_dtype.kind == "float" else "addi", total, addend)
         elements.known[anchor.result, point, ALWAYS] = body.convert(total, anchor.output.dtype)
-        places = [
-            (buffer, self.domain.pinned[value], value) for buffer, value in enumerate(self.results, self.first_result)
-        ]
-        return body, [(buffer, index, elements.at(value, index)) for buffer, index, value in places]
+        stores: list[_Store] = []
+        for buffer, value in enumerate(self.results, self.first_result):
+            if isinstance(value.owner, cudnn.ReduceOp):
+                source, origin = value.owner.operands[0], (0,) * tensor_of(value).rank
+                stores.append(_Store(buffer, origin, elements.at(source, self.domain.pinned[source]), "amax"))
+            else:
+                stores.append(_Store(buffer, self.domain.pinned[value], elements.at(value, self.domain.pinned[value])))
+        return body, stores
 
     def signature(self) -> dict[str, Any]:
         return {"buffers": tuple(tensor.dtype for tensor in self.arguments.buffers), "sizes": len(self.arguments.sizes)}
 
 
-def lower_matmul(dispatch: DispatchOp) -> Lowered:
+def lower_matmul(dispatch: DispatchOp, target: Target) -> Lowered:
     own = _Product(dispatch)
     batch, m, n, k = extents = own.contraction.extents
     own.arguments.sizes += extents
@@ -126,39 +141,42 @@ def lower_matmul(dispatch: DispatchOp) -> Lowered:
     return Lowered(op, own.operands, tuple(own.arguments.sizes))
 
 
-def lower_gemm(dispatch: DispatchOp) -> Lowered:
+def lower_gemm(dispatch: DispatchOp, target: Target) -> Lowered:
     own = _Product(dispatch)
     arguments, (batch, m, n, _) = own.arguments, own.contraction.extents
-    knobs: dict[str, Any] = {"slabs": 2, **dict(dispatch.knobs)}
-    knobs.setdefault("stages", gemm.most_stages(knobs["tile_m"], knobs["tile_n"], knobs["slabs"]))
-    knobs.setdefault("group", max(gemm.BAND_ROWS // (knobs["tile_m"] * knobs["cluster_m"]), 1))
-    knobs["pingpong"] = bool(knobs["pingpong"])
+    assert isinstance(own.anchor, gemm.Product)
+    given: dict[str, Any] = dict(dispatch.knobs)
+    tiling = replace(gemm.form_of(own.anchor, target), **{name: given[name] for name in given.keys() - {"group"}})
+    knobs = asdict(tiling if "stages" in given else tiling.with_most_stages())
+    del knobs["element_bytes"]
     arguments.sizes += own.contraction.extents
     for position, name in enumerate(("a_k_major", "b_k_major")):
-        rule = gemm.operand_rule(own.anchor, position)
+        rule = gemm.factor_rule(own.anchor, position)
         fast = rule.fast_axis(arguments.buffers[position])
         assert fast is not None, "assign-layouts leaves every factor in a layout that TMA can read"
         knobs[name] = fast == rule.fast[0]
         arguments.sizes += _outer_strides(arguments.buffers[position], fast)
-    arguments.sizes.append(knobs.pop("group"))
+    arguments.sizes.append(given.get("group", max(gemm.BAND_ROWS // (tiling.tile_m * tiling.cluster_m), 1)))
 
     probe = Body(Arguments([]), (batch, m, n))
     probe.define(own.domain.point, own.contraction.result(*probe.indices))
     tiled: list[int] = []
     knobs["unaligned"] = ()
     for buffer, value in enumerate(own.results, own.first_result):
-        if strides := _tile_strides(probe, arguments.buffers[buffer], own.domain.pinned[value], n):
+        place = own.domain.pinned.get(value)
+        if place is not None and (strides := _tile_strides(probe, arguments.buffers[buffer], place, n)):
             tiled.append(buffer)
             arguments.sizes += strides
             knobs["unaligned"] += () if _is_aligned(arguments.buffers[buffer], strides) else (buffer,)
 
     lanes = 2 if divisor(n) % 2 == 0 else 1
-    body, stores = own.epilogue(accumulator(arguments.buffers[0].dtype), lanes)
-    yielded = [body.to_stored(value, arguments.buffers[buffer].dtype) for buffer, _, value in stores if buffer in tiled]
-    for store in (store for store in stores if store[0] not in tiled):
+    body, stores = own.epilogue(F32, lanes, converts_float8=True)
+    yielded = [body.to_stored(s.element, arguments.buffers[s.buffer].dtype) for s in stores if s.buffer in tiled]
+    for store in (store for store in stores if store.buffer not in tiled):
         body.store(*store)
+    knobs["example"] = () if tiling.family in PROVEN_FAMILIES else tuple(map(hint, arguments.sizes))
     op = kernel.GemmOp.make(
-        (), (), [body.finish(*yielded)], family="sm90", lanes=lanes, tiled=tuple(tiled), **knobs, **own.signature()
+        (), (), [body.finish(*yielded)], lanes=lanes, tiled=tuple(tiled), **knobs, **own.signature()
     )
     return Lowered(op, own.operands, tuple(arguments.sizes))
 
@@ -177,7 +195,7 @@ def _outer_strides(tensor: Tensor, fast: int) -> tuple[Size, Size]:
 def _tile_strides(probe: Body, tensor: Tensor, index: Sizes, n: Size) -> tuple[Size, Size] | None:
     """The row stride and the batch stride of a result, if its rows are the product's."""
     factors = coefficients(probe.resolve(dot(index, tensor.layout)), probe.indices)
-    if factors is None or tensor.dtype.bytes not in (2, 4) or factors[2] != 1:
+    if factors is None or tensor.dtype.bytes > 4 or factors[2] != 1:
         return None
     return factors[1] or n, factors[0]
 

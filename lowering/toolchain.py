@@ -18,14 +18,14 @@ DSL = "nvidia-cutlass-dsl"
 DSL_SERIES = (4, 9)
 _INSTALL_DSL = f'pip install "{DSL}>=4.9.1,<4.10"'
 
-TEMPLATES: dict[type[kernel.KernelOp], tuple[str, str]] = {
-    kernel.LoopOp: ("loop", "LoopTemplate"),
-    kernel.MatmulOp: ("matmul", "MatmulTemplate"),
-    kernel.GemmOp: ("gemm_sm90", "Sm90Gemm"),
-}
-"""The module in `templates`, and the class in it."""
-
 _tracing = threading.Lock()
+
+
+def template_of(op: kernel.KernelOp) -> tuple[str, str]:
+    """The module in `templates`, and the class in it."""
+    if isinstance(op, kernel.GemmOp):
+        return f"gemm_{op.family}", f"{op.family.title()}Gemm"
+    return ("loop", "LoopTemplate") if isinstance(op, kernel.LoopOp) else ("matmul", "MatmulTemplate")
 
 
 def dsl_version() -> str:
@@ -50,6 +50,16 @@ def linker() -> str:
     return path
 
 
+def lack() -> ToolchainError | None:
+    """Why this machine can build no kernel at all."""
+    try:
+        dsl_version()
+        linker()
+    except ToolchainError as error:
+        return error
+    return None
+
+
 def build(op: kernel.KernelOp, target: Target, name: str) -> KernelBinary:
     version, link = dsl_version(), linker()
     if isinstance(op, kernel.GemmOp) and op.family != target.family:
@@ -60,7 +70,7 @@ def build(op: kernel.KernelOp, target: Target, name: str) -> KernelBinary:
         objects, library = Path(folder, "kernel.o"), Path(folder, "kernel.so")
         try:
             with _tracing:
-                tracer.export_object(op, TEMPLATES[type(op)], target, name, objects)
+                tracer.export_object(op, template_of(op), target, name, objects)
         except Exception as error:
             raise ToolchainError(f"CuTeDSL {version} could not build this kernel: {error}", op) from error
         cuda = tracer.cuda_major()

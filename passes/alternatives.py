@@ -1,4 +1,7 @@
-"""cuDNN's support is known only on the GPU, so each of its dispatches gets a second way, on our own templates."""
+"""Whether cuDNN has a plan, and whether an unproven kernel passes its check, is known only on the GPU.
+
+So each such dispatch gets further ways, on the engines that remain.
+"""
 
 from dataclasses import dataclass
 
@@ -11,7 +14,8 @@ from ..dialects import cudnn, legality
 from ..dialects.builder import GraphBuilder
 from ..dialects.dispatch import ChoiceOp, DispatchOp
 from ..dialects.legality import Level
-from ..dialects.target import target_of
+from ..dialects.target import Target, target_of
+from ..dialects.tilings import PROVEN_FAMILIES
 from . import composites
 from .engines import Gate
 from .gate import legalize
@@ -22,25 +26,37 @@ from .rewriting import erase, isolate, returned
 
 @dataclass(frozen=True)
 class AddAlternativesPass(ModulePass):
-    """Wraps each cuDNN dispatch in a choice, whose second alternative does without cuDNN."""
+    """Wraps each dispatch that may be declined in a choice, whose last alternative cannot be."""
 
     name = "add-alternatives"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        block = legality.require(op, Level.DISPATCH, self.name, layouts=True).block
-        gate = Gate(target_of(op), without="cudnn")
+        block, target = legality.require(op, Level.DISPATCH, self.name, layouts=True).block, target_of(op)
+        doubtful = {"cudnn"} if target.family in PROVEN_FAMILIES else {"cudnn", "gemm"}
         for dispatch in list(block.ops):
-            if isinstance(dispatch, DispatchOp) and dispatch.engine == "cudnn" and _has_parts(dispatch):
-                other = _without_cudnn(dispatch, gate)
-                if all(inner.engine != "aten" for inner in other.ops if isinstance(inner, DispatchOp)):
-                    _offer_both(dispatch, other)
+            is_doubtful = isinstance(dispatch, DispatchOp) and dispatch.engine in doubtful and _has_parts(dispatch)
+            if isinstance(dispatch, DispatchOp) and is_doubtful and (others := _other_ways(dispatch, target, doubtful)):
+                _replace_with_choice(dispatch, [alone(dispatch), *others])
 
 
 def _has_parts(dispatch: DispatchOp) -> bool:
     return not any(any(composites.objections(op)) for op in dispatch.tensor_ops if isinstance(op, cudnn.CompositeOp))
 
 
-def _without_cudnn(dispatch: DispatchOp, gate: Gate) -> Block:
+def engines_in(block: Block) -> set[str]:
+    return {op.engine for op in block.ops if isinstance(op, DispatchOp)}
+
+
+def _other_ways(dispatch: DispatchOp, target: Target, doubtful: set[str]) -> list[Block]:
+    ways, used, without = list[Block](), {dispatch.engine}, frozenset[str]()
+    while used & doubtful:
+        without |= used & doubtful
+        used = engines_in(way := recompiled(dispatch, Gate(target, without=without)))
+        ways += [] if "aten" in used else [way]
+    return ways
+
+
+def recompiled(dispatch: DispatchOp, gate: Gate) -> Block:
     """The dispatch's body, compiled as a graph of its own."""
     block = isolate(dispatch.tensor_ops, dispatch.block.args, returned(dispatch.block))
     end = block.last_op
@@ -55,14 +71,18 @@ def _without_cudnn(dispatch: DispatchOp, gate: Gate) -> Block:
     return block
 
 
-def _offer_both(dispatch: DispatchOp, other: Block) -> None:
-    first = Block(arg_types=dispatch.operand_types)
-    inner = dispatch.clone()
-    inner.operands = first.args
+def alone(dispatch: DispatchOp) -> Block:
+    """A copy of the dispatch, in a block like those of `recompiled`."""
+    block, inner = Block(arg_types=dispatch.operand_types), dispatch.clone()
+    inner.operands = block.args
     outputs = [cudnn.OutputOp.make([result], [result.type]) for result in inner.results]
     returns: list[SSAValue] = [output.result for output in outputs]
-    first.add_ops([inner, *outputs, cudnn.ReturnOp.make(returns)])
-    choice = GraphBuilder(dispatch).insert(ChoiceOp.make(dispatch.operands, dispatch.result_types, [first, other]))
+    block.add_ops([inner, *outputs, cudnn.ReturnOp.make(returns)])
+    return block
+
+
+def _replace_with_choice(dispatch: DispatchOp, ways: list[Block]) -> None:
+    choice = GraphBuilder(dispatch).insert(ChoiceOp.make(dispatch.operands, dispatch.result_types, ways))
     for old, new in zip(dispatch.results, choice.results, strict=True):
         old.replace_all_uses_with(new)
     erase(dispatch)

@@ -6,6 +6,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ..dialects import cudnn
 from ..dialects.cudnn.views import project
+from ..dialects.dtypes import BF16, F16, F32
 from ..dialects.errors import InvalidError
 from ..dialects.sizes import Index, Sizes, of
 from ..dialects.tensor import tensor_of
@@ -21,6 +22,7 @@ ELEMENTWISE = (
     cudnn.GatherOp,
 )
 """The ops that a scalar body can compute at any index."""
+_MOST_STEPS_TO_PRODUCT = 32
 
 
 class Domain:
@@ -61,6 +63,25 @@ def is_anchor(op: Operation) -> bool:
     return isinstance(op, cudnn.TensorOp | cudnn.AtenOp) and not isinstance(op, ELEMENTWISE)
 
 
+def is_amax(op: Operation) -> bool:
+    """Whether it takes the largest magnitude in a whole tensor of floats."""
+    if not isinstance(op, cudnn.ReduceOp) or op.mode != "max" or op.output.numel != 1:
+        return False
+    source = op.operands[0].owner
+    return isinstance(source, cudnn.PointwiseOp) and source.mode == "abs" and source.output.dtype in (F16, BF16, F32)
+
+
+def is_amax_of_product(op: Operation) -> bool:
+    """Whether it also has a matrix product a few elementwise steps before it."""
+    nearer = [op] if is_amax(op) else []
+    for _ in range(_MOST_STEPS_TO_PRODUCT):
+        sources = {value.owner for step in nearer for value in step.operands}
+        if any(isinstance(source, cudnn.MatmulOp | cudnn.ScaledMatmulOp) for source in sources):
+            return True
+        nearer = [source for source in sources if isinstance(source, cudnn.PointwiseOp | cudnn.BijectiveViewOp)]
+    return False
+
+
 def anchor_of(ops: Iterable[Operation]) -> Operation | None:
     return next(filter(is_anchor, ops), None)
 
@@ -73,7 +94,8 @@ def domain_of(ops: list[Operation], results: list[SSAValue]) -> Domain:
         if op is not anchor and (position := domain.position(op)) is not None:
             domain.pinned[op.results[0]] = position
     for value in results:
-        if value not in domain.pinned and not isinstance(anchor, cudnn.ScatterOp):  # it does not depend on the anchor
+        is_total = isinstance(value.owner, Operation) and is_amax(value.owner)
+        if value not in domain.pinned and not is_total and not isinstance(anchor, cudnn.ScatterOp):  # it is independent
             if tensor_of(value).shape != domain.shape:
                 raise InvalidError(f"a kernel over {list(domain.shape)} cannot also return {tensor_of(value)}", ops[-1])
             domain.pinned[value] = domain.point

@@ -14,7 +14,7 @@ from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from ..dialects import cudnn
 from ..dialects.sizes import hint
 from ..dialects.tensor import is_known, tensor_of
-from .domain import Domain, is_anchor
+from .domain import Domain, is_amax, is_amax_of_product, is_anchor
 from .engines import Gate, Verdict
 from .engines.base import work_of
 from .rewriting import views_above
@@ -90,15 +90,17 @@ class Fusion:
         if not isinstance(group.anchor, cudnn.RowOp) and op.result in self._feeds_rows:
             return False  # the row kernel reads these operands anyway, and stores less
         position = group.domain.position(op)
-        if position is None or not group.verdict.engine.fuses(group.anchor, op, chained):
+        is_total = group.verdict.engine.name == "gemm" and is_amax(op) and chained in group.domain.pinned
+        if (position is None and not is_total) or not group.verdict.engine.fuses(group.anchor, op, chained):
             return False
         others = [operand for operand in op.operands if operand not in group.domain.pinned]
         sources = (source for other in others for source in self._free_tree(other)[1])
         for source in sources:
             recomputable = source.owner in group.ops and source not in group.domain.pinned
+            recomputable = recomputable and not isinstance(source.owner, cudnn.RowOp)
             if source in self.home and self.home[source].rank >= group.rank and not recomputable:
                 return False
-        group.domain.pinned[op.result] = position
+        group.domain.pinned |= {} if position is None else {op.result: position}
         self._add(group, op, take_sources=False)
         return True
 
@@ -162,7 +164,7 @@ class Fusion:
         if (
             work * taps > CHEAP_WORK
             and work * repeats > _WORK_OF_A_LAUNCH
-            and not isinstance(group.anchor, cudnn.ProductOp)
+            and not isinstance(group.anchor, cudnn.ProductOp | cudnn.ScaledMatmulOp)
         ):
             return False
         return _reader_count(value) == 1 or self._is_cheap(value)
@@ -218,7 +220,7 @@ def _feeders_of_rows(block: Block) -> set[SSAValue]:
     """The pointwise results that a reduction reads, directly or through other pointwise ops."""
     feeders: set[SSAValue] = set()
     for op in reversed(block.ops):
-        if isinstance(op, cudnn.RowOp):
+        if isinstance(op, cudnn.RowOp) and not is_amax_of_product(op):
             feeders.add(op.operands[0])
         elif isinstance(op, cudnn.PointwiseOp) and op.result in feeders:
             feeders.update(v for v in op.operands if tensor_of(v).shape == op.output.shape)

@@ -38,12 +38,12 @@ class GatePass(ModulePass):
 
 def legalize(block: Block, gate: Gate) -> None:
     done: set[Operation] = set()
-    if gate.without != "cudnn":
+    if "cudnn" not in gate.without:
         avoid_empty_sequences(block, gate.target)
     while composites := [op for op in block.ops if isinstance(op, cudnn.CompositeOp) and op not in done]:
         for op in composites:
             verdict = gate.choose(op)
-            if verdict.engine.name != "cudnn":
+            if verdict.engine.name not in ("cudnn", "gemm"):
                 decompose(op, verdict.refusals)
             else:
                 done.add(_attention_for_cudnn(op, gate.target) if isinstance(op, cudnn.AttentionOp) else op)
@@ -54,8 +54,10 @@ def legalize(block: Block, gate: Gate) -> None:
         engine, builder = gate.choose(op).engine.name, GraphBuilder(op)
         if isinstance(op, cudnn.PoolOp):
             legal = _pool_in_f32(builder, op) if engine == "cudnn" else None
+        elif engine == "cudnn":
+            legal = _bias_apart(builder, op)
         else:
-            legal = _bias_apart(builder, op) if engine == "cudnn" else _float8_as_bf16(builder, op)
+            legal = None if engine == "gemm" else _float8_as_bf16(builder, op)
         if legal is not None:
             op.result.replace_all_uses_with(legal)
             erase(op)

@@ -46,12 +46,13 @@ class ApplyDefaultsPass(ModulePass):
     name = "apply-defaults"
     target: str = ""
     cudnn: str = ""
+    family: str = ""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         graph = legality.require(op, Level.GRAPH, self.name, shapes=False)
         assert isinstance(graph, cudnn.GraphOp)
         declared = target_of(op)
-        Target(self.target or declared.arch, self.cudnn or declared.cudnn).attach(op)
+        Target(self.target or declared.arch, self.cudnn or declared.cudnn, self.family or declared.borrowed).attach(op)
         for value in [*graph.block.args, *(result for inner in graph.block.ops for result in inner.results)]:
             if isinstance(value.type, TensorType):
                 tensor = value.type.data

@@ -13,6 +13,7 @@ from ..dialects import cudnn, legality
 from ..dialects.builder import GraphBuilder
 from ..dialects.dispatch import CallOp, DispatchOp
 from ..dialects.legality import Level
+from ..dialects.scalar import can_store
 from ..dialects.sizes import Sizes, divisor
 from ..dialects.target import target_of
 from ..dialects.tensor import VECTOR_BYTES, Tensor, TensorType, axis_order, may_overlap, packed_strides, tensor_of
@@ -21,6 +22,8 @@ from .domain import anchor_of
 from .engines import ENGINES, offer_for
 from .engines.layout_rules import AlignedRows, Exactly, LayoutRule
 from .rewriting import erase_unused, isolate, returned, retype, views_above
+
+_PRODUCTS = (cudnn.ProductOp, cudnn.ScaledMatmulOp)
 
 
 @dataclass(frozen=True)
@@ -127,13 +130,13 @@ def _natural_layouts(op: DispatchOp) -> list[Sizes]:
     anchor = anchor_of(op.block.ops)
     known: dict[SSAValue, Sizes] = {argument: tensor_of(argument).layout for argument in op.block.args}
     for inner in op.block.ops:
-        if inner is anchor and isinstance(inner, cudnn.ProductOp):
+        if inner is anchor and isinstance(inner, _PRODUCTS):
             output = inner.output
             rule = (
                 AlignedRows(fast=(output.rank - 1,)) if op.engine == "gemm" else ENGINES["cudnn"].result_rule(inner, 0)
             )
             known = {inner.result: rule.preferred(output)}
-        elif not isinstance(anchor, cudnn.ProductOp) or any(operand in known for operand in inner.operands):
+        elif not isinstance(anchor, _PRODUCTS) or any(operand in known for operand in inner.operands):
             known.update({result: eager_strides(result, known) for result in inner.results})
     layouts: list[Sizes] = []
     for value in returned(op.block):
@@ -232,7 +235,7 @@ def _copy(
     body = isolate(inside, [source], [value])
     if onto:
         body.insert_arg(onto.type, 0)
-    engine = "aten" if tensor.dtype.kind == "opaque" else "loop"
+    engine = "loop" if can_store(tensor.dtype) else "aten"
     operands = [onto, source] if onto else [source]
     copy = DispatchOp.make(operands, [TensorType(tensor)], [body], engine=engine, label="copy", in_place=bool(onto))
     builder = GraphBuilder(before)

@@ -9,14 +9,18 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ..dialects import cudnn, legality
+from ..dialects.builder import GraphBuilder
 from ..dialects.dispatch import DispatchOp
 from ..dialects.legality import Level
 from ..dialects.target import target_of
 from ..dialects.tensor import is_known
+from .domain import is_amax_of_product
 from .engines import Gate
 from .engines.base import Offer
 from .fusion import Fusion, Group
 from .rewriting import erase, isolate, returned, views_above
+from .simplify import simplify
+from .splitting import split_reduction
 
 _MOST_LABEL_PARTS = 5
 
@@ -38,6 +42,9 @@ class PartitionPass(ModulePass):
 
 def partition(block: Block, gate: Gate) -> None:
     fusion = Fusion(block, gate)
+    if _split_lone_amaxes(fusion):
+        simplify(block)
+        fusion = Fusion(block, gate)
     old = list(block.ops)
     emitter = _Emitter(block, fusion, {op: position for position, op in enumerate(old)})
     boundary = [op for op in old if not isinstance(op, cudnn.TensorOp | cudnn.AtenOp)]
@@ -51,6 +58,16 @@ def partition(block: Block, gate: Gate) -> None:
     for op in reversed(old):
         if isinstance(op, cudnn.TensorOp | cudnn.AtenOp):
             erase(op)
+
+
+def _split_lone_amaxes(fusion: Fusion) -> bool:
+    """Those that `simplify` left whole for an epilogue, and that none took."""
+    lone = [group.anchor for group in fusion.groups if is_amax_of_product(group.anchor)]
+    splits = [(op, split_reduction(GraphBuilder(op), op)) for op in lone if isinstance(op, cudnn.ReduceOp)]
+    for op, in_parts in splits:
+        if in_parts:
+            op.result.replace_all_uses_with(in_parts)
+    return any(in_parts for _, in_parts in splits)
 
 
 def _in_running_order(wanted: Iterable[Group], fusion: Fusion) -> Iterator[Group]:
@@ -87,7 +104,7 @@ class _Emitter:
             op for op in sorted(group.ops, key=self.order.__getitem__) if group.reads.keys().isdisjoint(op.results)
         ]
         results = [r for op in members for r in op.results if r in fusion.stored and fusion.home[r] is group]
-        if isinstance(group.anchor, cudnn.AtenOp | cudnn.CompositeOp):
+        if isinstance(group.anchor, cudnn.AtenOp | cudnn.CompositeOp) and engine.name != "gemm":
             results = list(group.anchor.results)
         ops = _needed(members, results, group.anchor)
         reads = list(dict.fromkeys(v for op in ops for v in op.operands if v in group.reads))

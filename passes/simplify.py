@@ -11,10 +11,11 @@ from xdsl.passes import ModulePass
 
 from ..dialects import cudnn, legality
 from ..dialects.builder import GraphBuilder
-from ..dialects.dtypes import accumulator
+from ..dialects.dtypes import F32, accumulator
 from ..dialects.legality import Level
 from ..dialects.sizes import product
 from ..dialects.tensor import tensor_of
+from .domain import is_amax_of_product
 from .rewriting import erase, erase_unused
 from .splitting import split_concatenation, split_reduction
 
@@ -87,6 +88,8 @@ def _fold_empty(b: GraphBuilder, op: cudnn.TensorOp) -> SSAValue | None:
 def _fold_view(b: GraphBuilder, op: cudnn.ViewOp) -> SSAValue | None:
     source, shape = op.operands[0], op.output.shape
     inner = source.owner
+    if isinstance(op, cudnn.ReinterpretOp):
+        return source if op.dtype == op.source.dtype else None
     if isinstance(op, cudnn.PermuteOp):
         moved = [axis for axis in op.order if op.source.shape[axis] != 1]
         if moved == sorted(moved):
@@ -142,6 +145,13 @@ def _unstretch_options(b: GraphBuilder, op: cudnn.TensorOp) -> SSAValue | None:
     return None if options == given else b.changed(op, **options).result
 
 
+def _amax_or_split(b: GraphBuilder, op: cudnn.ReduceOp) -> SSAValue | None:
+    """A GEMM's epilogue gives an amax in f32. Should it not get this one, `partition` splits it after all."""
+    if not is_amax_of_product(op):
+        return split_reduction(b, op)
+    return None if op.output.dtype == F32 else b.cast(b.changed(op, [F32]).result, op.output.dtype)
+
+
 def _outer_product(b: GraphBuilder, op: cudnn.MatmulOp) -> SSAValue | None:
     if op.depth != 1 or op.inputs[0].dtype.bytes == 1:
         return None
@@ -163,7 +173,7 @@ def _one_batch_axis(b: GraphBuilder, op: cudnn.MatmulOp) -> SSAValue | None:
         return b.reshape(value, (product(tensor_of(value).shape[:-2]), *own[-2:]))
 
     left, right, *bias = map(flatten, op.operands)
-    flat = b.op(cudnn.MatmulOp, left, right, bias=bias[0] if bias else None, tf32=op.tf32, into=op.output.dtype)
+    flat = b.op(cudnn.MatmulOp, left, right, bias=bias[0] if bias else None, into=op.output.dtype, **op.params)
     return b.reshape(flat, shape)
 
 
@@ -185,7 +195,7 @@ _RULES: list[tuple[type[Operation], Callable[[GraphBuilder, Any], SSAValue | Non
     (cudnn.PointwiseOp, _drop_identity),
     (cudnn.ConcatenateOp, _drop_single),
     (cudnn.ConcatenateOp, split_concatenation),
-    (cudnn.ReduceOp, split_reduction),
+    (cudnn.ReduceOp, _amax_or_split),
     (cudnn.ProductOp, _unstretch_options),
     (cudnn.SdpaOp, _unstretch_options),
     (cudnn.MatmulOp, _outer_product),

@@ -18,8 +18,8 @@ class MissingDependencyError(RunError):
 
 
 class DeclinedError(RunError):
-    """cuDNN cannot run one graph, so a step's next alternative must."""
+    """cuDNN has no plan for a graph, or a kernel failed its check, so a step's next alternative must."""
 
 
 class DeclinedWarning(UserWarning):
-    """A step runs on a slower alternative, because cuDNN declined it."""
+    """A step runs on a slower alternative, because its first was declined."""

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from . import arguments as checks
-from . import driver
+from . import driver, first_use
 from .errors import ArgumentError, ArtifactError, RunError
 from .launchers import on_gpu, tensor_at
 from .program import Binding, Call, Prepare, Program, symbol_values
@@ -140,4 +140,5 @@ class Executable:
                 raise RunError(
                     "cuDNN cannot plan during a CUDA graph capture; call once with these sizes before capturing"
                 )
+            first_use.check(self.program.kernels.values(), gpu)
             binding.choose(partial(on_gpu, gpu, self.program.kernels))

@@ -1,17 +1,24 @@
 """A built kernel, and how it is loaded."""
 
+import os
 import platform
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 from .errors import ArtifactError, MissingDependencyError
 
 _loaded: dict[str, Callable[..., Any]] = {}
 """Never unloaded, since a captured CUDA graph may still launch any of them."""
+
+
+def cache_folder() -> Path:
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("CUDNNC_CACHE_DIR") or home / "cudnnc")
 
 
 @cache
@@ -26,9 +33,11 @@ class KernelBinary:
     toolchain: dict[str, str]
     library: bytes
     """A shared library that exports `name(addresses, sizes, sm_count, stream)` through tvm-ffi."""
+    case: dict[str, Any] | None = None
+    """What it must pass before its first use on a GPU; see `cases`."""
 
     def manifest(self) -> dict[str, Any]:
-        return {"name": self.name, "arch": self.arch, "toolchain": self.toolchain}
+        return {"name": self.name, "arch": self.arch, "toolchain": self.toolchain, "case": self.case}
 
     def mismatch(self) -> str | None:
         """Why this machine cannot load the library, if it cannot."""

@@ -6,6 +6,7 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import TYPE_CHECKING
 
+from . import first_use
 from .aten import AtenProgram
 from .driver import Gpu
 from .errors import RunError
@@ -47,7 +48,7 @@ def on_gpu(gpu: Gpu, kernels: Mapping[str, KernelBinary], callee: Json, launch: 
         return on_cudnn(plan_for(callee, gpu.index), launch)
     if callee["key"] not in kernels:
         raise RunError(f"the kernel for {launch['label']} was not built; compile without build=False")
-    return on_kernel(kernels[callee["key"]], launch, gpu.sm_count)
+    return on_kernel(kernels[callee["key"]], launch, gpu)
 
 
 def _addresses_for(launch: Json) -> Callable[[Sequence[int]], tuple[int, ...]]:
@@ -66,9 +67,12 @@ def on_cudnn(plan: "BackendPlan", launch: Json) -> Launcher:
     return Launcher(execute, "backend", plan.workspace, _reads_host(launch))
 
 
-def on_kernel(kernel: KernelBinary, launch: Json, sm_count: int) -> Launcher:
+def on_kernel(kernel: KernelBinary, launch: Json, gpu: Gpu, share: int | None = None) -> Launcher:
+    """`share` is how many SMs it may take. A cluster needs two."""
     import tvm_ffi
 
+    first_use.require_passed(kernel, gpu)
+    sm_count = max(share or gpu.sm_count, 2)
     function, sizes, addresses_of = kernel.function(), tvm_ffi.convert(launch["sizes"]), _addresses_for(launch)
     converted = lru_cache(_ARGUMENTS_KEPT)(tvm_ffi.convert)
     numbers = [(n, _BITS[buffer["bytes"]]) for n, buffer in enumerate(launch["buffers"]) if buffer["by_value"]]

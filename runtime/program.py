@@ -126,7 +126,11 @@ class Binding:
                     raise ArgumentError(
                         f"{launch['label']} gets {size} = {value}, and takes up to {limit}; split the call"
                     )
-            return prepare(callees[name], launch)
+            try:
+                return prepare(callees[name], launch)
+            except DeclinedError as error:
+                who = "cuDNN" if callees[name]["kind"] == "backend" else "cudnnc"
+                raise DeclinedError(f"{who} declined {launch['label']}: {error}") from None
 
         chosen = [self._first_ready(step, ready) for step in self._plan["steps"]]
         self.launchers = [launcher for _, launchers in chosen for launcher in launchers]
@@ -142,9 +146,9 @@ class Binding:
                 launchers = [ready(launch) for launch in alternative["launches"]]
             except DeclinedError as error:
                 launch = alternative["launches"][0]
-                reasons.append(f"{launch['location'] or 'the graph'}: cuDNN declined {launch['label']}: {error}")
+                reasons.append(f"{launch['location'] or 'the graph'}: {error}")
                 continue
             for reason in reasons:
-                warnings.warn(f"{reason}. It runs on cudnnc's own kernels instead", DeclinedWarning, stacklevel=2)
+                warnings.warn(f"{reason}. The next engine runs it instead", DeclinedWarning, stacklevel=2)
             return alternative, launchers
         raise DeclinedError(f"{'; '.join(reasons)}. No other engine takes it")

@@ -18,6 +18,8 @@ def pytest_addoption(parser):
         help="without a GPU, also build every kernel into CUDNNC_CACHE_DIR, for a GPU machine that has no compiler",
     )
 
+    parser.addoption("--family", default="", help="sm120 runs that family's GEMM on sm90")
+
 
 def pytest_configure(config):
     if config.option.build_kernels:
@@ -40,7 +42,8 @@ def device():
 
 @pytest.fixture
 def options(request):
-    return {"strict": True, "build": torch.cuda.is_available() or request.config.option.build_kernels}
+    given = request.config.option
+    return {"strict": True, "build": torch.cuda.is_available() or given.build_kernels, "family": given.family}
 
 
 @pytest.fixture
@@ -57,7 +60,8 @@ def on_gpu(options):
 
 
 @pytest.fixture(autouse=True)
-def fresh_state():
+def fresh_state(monkeypatch, tmp_path):
+    monkeypatch.setenv("CUDNNC_TUNING", str(tmp_path / "tuning.json"))
     torch.manual_seed(0)
     torch._dynamo.reset()
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):

@@ -33,7 +33,7 @@ def exported(tmp_path):
     return tmp_path / "model.pt2", model
 
 
-@pytest.mark.parametrize(("target", "engine"), [("sm90", "cutedsl"), ("sm100", "cudnn")])
+@pytest.mark.parametrize(("target", "engine"), [("sm90", "cutedsl"), ("sm100", "cutedsl"), ("sm80", "cudnn")])
 def test_explain_as_json(target, engine, cudnnc):
     status, out, _ = cudnnc("explain", EXAMPLE, "--target", target, "--json")
     (dispatch,) = json.loads(out)["dispatches"]

@@ -35,8 +35,7 @@ TRANSLATED = {
     "a comparison sees a rounded product": (lambda x: x * 3 <= 1, torch.tensor([1 / 3], dtype=torch.bfloat16)),
 }
 LEFT_TO_ATEN = {
-    "a cast to fp8": lambda x: x.to(torch.float8_e4m3fn).float(),
-    "a write of fp8": lambda x: x.copy_(x.to(torch.float8_e4m3fn)),
+    "a write into fp8": lambda x: x.to(torch.float8_e4m3fn).copy_(x * 2).float(),
     "a cast to complex": lambda x: x.to(torch.complex64),
     "a product times zero": lambda x: torch.addmm(x[:, :2], x * math.inf, x.T, alpha=0),
 }

@@ -9,10 +9,13 @@ from suite.contract import assert_meets_contract, assert_same_strides, exact, on
 from xdsl.context import Context
 
 from cudnnc.dialects import legality, text
+from cudnnc.dialects.errors import UnsupportedError
+from cudnnc.dialects.target import Target
 from cudnnc.frontends.fx import graphs
 from cudnnc.lowering import pipeline, reference
 from cudnnc.lowering.dispatches import LowerDispatchesPass
 from cudnnc.lowering.memory import PlanMemoryPass
+from cudnnc.runtime import driver
 from cudnnc.runtime.errors import DeclinedWarning
 
 
@@ -34,17 +37,27 @@ def compiled_graphs(monkeypatch):
     return seen
 
 
+def target_for(family, builds):
+    """A case for one family runs on a GPU that has it. Without a GPU, kernels are built for sm90."""
+    arch = driver.gpu(0).arch if torch.cuda.is_available() else "sm90" if builds else family
+    try:
+        return {"target": Target(arch, borrowed=family).arch} if family else {}
+    except UnsupportedError as error:
+        pytest.skip(str(error))
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_case(name, device, options, compiled_graphs):
     case = CASES[name]
+    options = options | case.options | target_for(case.options.get("family"), options["build"])
     inputs = on(device, case.inputs())
     eager, wanted = case.function(*inputs), exact(case.function, on(device, inputs, torch.float64))
     with warnings.catch_warnings():
         if case.engines:
             warnings.simplefilter("error", DeclinedWarning)
-        ours = torch.compile(
-            lambda *args: case.function(*args), backend="cudnnc", fullgraph=True, options=options | case.options
-        )(*inputs)
+        ours = torch.compile(lambda *args: case.function(*args), backend="cudnnc", fullgraph=True, options=options)(
+            *inputs
+        )
     assert_meets_contract(ours, eager, wanted)
     assert_same_strides(ours, eager)
     for graph, arguments in compiled_graphs.items():

@@ -284,8 +284,8 @@ def test_tf32_follows_torch():
         torch.set_float32_matmul_precision("highest")
 
 
-@pytest.mark.parametrize("target", ["sm80", "sm100", "sm120"])
-def test_other_targets_refuse_the_sm90_template(target):
+@pytest.mark.parametrize("target", ["sm80", "sm89", "sm110"])
+def test_a_target_without_a_family_refuses_the_gemm(target):
     (dispatch,) = fx.explain(F.linear, rand(512, 512), rand(512, 512), target=target).dispatches
     assert dispatch.engine == "cudnn" and any("family sm90" in refusal for refusal in dispatch.refusals)
 

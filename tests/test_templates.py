@@ -1,13 +1,23 @@
 """Real CuTeDSL builds of every template. They need no GPU."""
 
+import itertools
+import re
 import warnings
+from functools import partial
+from unittest import mock
 
 import pytest
+import torch
 from suite import CASES
+from suite.cases import BF16, F32
+from suite.narrow import E2M1X2, E4M3, E8M0, scaled_mm
+from suite.products import linear_gelu
+from torch._subclasses.fake_tensor import FakeTensorMode
 
 from cudnnc.dialects import kernel, legality
 from cudnnc.dialects.errors import ToolchainError
 from cudnnc.dialects.target import Target
+from cudnnc.dialects.tilings import SHARED_BYTES
 from cudnnc.frontends import fx
 from cudnnc.lowering import toolchain
 
@@ -23,28 +33,27 @@ NEUTRAL = [
     "scatter_add",
 ]
 NEUTRAL += ["linear_gelu-float64", "large_f32", "conv_groups-matmul"]
-GEMM = [
-    "linear_gelu-gemm-float16",
-    "two_results",
-    "transposed_result",
-    "bmm-gemm-tn",
-    "tile-128x256-cooperative-2x1",
-    "tile-128x192-pingpong-1x2",
-]
+FAMILIES = {"sm90": "wgmma.mma_async", "sm100": "tcgen05.mma", "sm120": "mma.sync"}
+GEMM = ["linear_gelu-gemm-float16", "two_results", "transposed_result", "bmm-gemm-tn"]
+GEMM += ["float8-rows", "float8-e5m2", "float8-fast", "float8-quantized"]
+LARGE = 8192
 
 
-def kernels_of(name):
-    case = CASES[name]
-    module = fx.compile(case.function, case.inputs(), build=False, **case.options)._inference.compiled.module
-    return [op for op in legality.callees_of(module).values() if isinstance(op, kernel.KernelOp)]
+def kernels_in(function, inputs, kind=kernel.KernelOp, **options):
+    module = fx.compile(function, inputs, build=False, **options)._inference.compiled.module
+    return [op for op in legality.callees_of(module).values() if isinstance(op, kind)]
 
 
-def ptx_of(op, target, folder):
+def kernels_of(name, **options):
+    return kernels_in(CASES[name].function, CASES[name].inputs(), **CASES[name].options | options)
+
+
+def ptx_of(op, target, folder, keep="ptx"):
     from cudnnc.lowering.templates.build import export_object
 
     with warnings.catch_warnings():
         warnings.simplefilter("error")  # CuTeDSL's deprecations
-        export_object(op, toolchain.TEMPLATES[type(op)], Target(target), "kernel", folder / "kernel.o", keep="ptx")
+        export_object(op, toolchain.template_of(op), Target(target), "kernel", folder / "kernel.o", keep=keep)
     return "".join(path.read_text() for path in folder.glob("*.ptx"))
 
 
@@ -68,15 +77,67 @@ def test_rows_are_read_once_in_vectors_of_16_bytes(tmp_path):
     assert len(loads) == 3 * op.unroll and all(".v4.b32" in line or ".v2.b64" in line for line in loads)
 
 
+def assert_fits(op, arch, folder):
+    """Registers that spill show as a stack frame in the cubin's attributes."""
+    ptx, tiling = ptx_of(op, arch, folder, "ptx cubin"), op.tiling
+    assert f".target sm_{arch[2:]}a" in ptx and FAMILIES[op.family] in ptx and "cp.async.bulk.tensor" in ptx
+    assert ("cta_group::2" in ptx, "block_scale" in ptx) == (op.paired, bool(op.scaling))
+    assert ("multicast::cluster.L2" in ptx) == (tiling.cluster > 1 and not op.paired)
+    assert tiling.shared_bytes <= SHARED_BYTES[op.family] and (op.family != "sm100" or tiling.tensor_columns <= 512)
+    assert set(frame_sizes(next(folder.glob("*.cubin")).read_bytes())) == {0}
+
+
+def frame_sizes(cubin):
+    """Each kernel has a record of format 4, attribute 0x11 and 8 bytes: its symbol, and its frame's size."""
+    return [int.from_bytes(size, "little") for size in re.findall(rb"\x04\x11\x08\x00.{4}(.{4})", cubin, re.S)]
+
+
+@pytest.mark.parametrize("arch", FAMILIES)
 @pytest.mark.parametrize("name", GEMM)
-def test_the_gemm_uses_wgmma_and_tma_and_no_local_memory(name, tmp_path):
-    (op,) = kernels_of(name)
-    ptx = ptx_of(op, "sm90", tmp_path)
-    assert f"wgmma.mma_async.sync.aligned.m64n{op.tile_n}k16" in ptx and "cp.async.bulk.tensor" in ptx
-    assert ("multicast" in ptx) == (op.cluster_m * op.cluster_n > 1)
-    assert ".local" not in ptx
+def test_each_family_builds_each_kind_of_gemm(name, arch, tmp_path):
+    (op,) = kernels_of(name, kind=kernel.GemmOp, target=arch)
+    assert_fits(op, arch, tmp_path)
 
 
-def test_a_template_of_another_family_is_refused():
-    with pytest.raises(ToolchainError, match="sm90 family"):
-        toolchain.build(kernels_of("gram")[0], Target("sm100"), "kernel")
+def large_product(kind):
+    def empty(dtype, *shape):
+        return torch.empty(shape, dtype=dtype)
+
+    if kind == "bf16":
+        return linear_gelu, (empty(BF16, LARGE, LARGE), empty(BF16, LARGE, LARGE), empty(BF16, LARGE))
+    dtype, depth = (E2M1X2, LARGE // 2) if kind == "nvfp4" else (E4M3, LARGE)
+    blocks = {"mxfp8": (E8M0, LARGE * LARGE // 32), "nvfp4": (E4M3, LARGE * LARGE // 16)}
+    scales = [empty(*blocks[kind]) if kind in blocks else empty(F32, *shape) for shape in ((LARGE, 1), (1, LARGE))]
+    return partial(scaled_mm, use_fast_accum=kind == "fast"), (
+        empty(dtype, LARGE, depth),
+        empty(dtype, LARGE, depth).T,
+        *scales,
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "arch"),
+    [
+        *itertools.product(["bf16", "fp8", "fast"], FAMILIES),
+        *itertools.product(["mxfp8", "nvfp4"], ["sm100", "sm120"]),
+        *itertools.product(["nvfp4"], ["sm103", "sm121"]),
+    ],
+)
+def test_the_default_tile_of_a_large_product_fits(kind, arch, tmp_path):
+    with FakeTensorMode():
+        op = kernels_in(*large_product(kind), kernel.GemmOp, target=arch)[0]
+    assert op.scaling == (kind if kind in ("mxfp8", "nvfp4") else None)
+    assert_fits(op, arch, tmp_path)
+
+
+def test_a_spill_is_seen(tmp_path):
+    (op,) = kernels_of("tile-sm120-tile_m=128-tile_n=256-tile_k=32", kind=kernel.GemmOp)
+    with mock.patch("cudnnc.lowering.templates.gemm._REGISTERS", 216), pytest.raises(AssertionError, match=r"\{0\}"):
+        assert_fits(op, "sm120", tmp_path)
+
+
+@pytest.mark.parametrize(("family", "arch"), list(itertools.permutations(FAMILIES, 2)))
+def test_a_template_of_another_family_is_refused(family, arch):
+    (op,) = kernels_of("gram", kind=kernel.GemmOp, target=family)
+    with pytest.raises(ToolchainError, match=f"{family} family, and the target is {arch}"):
+        toolchain.build(op, Target(arch), "kernel")

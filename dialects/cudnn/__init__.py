@@ -16,32 +16,33 @@ from .contractions import (
     MatmulOp,
     PoolOp,
     ProductOp,
+    ScaledMatmulOp,
     WindowOp,
 )
 from .elementwise import ByValueOp, ConcatenateOp, ConstantOp, GatherOp, IotaOp, PadOp, PointwiseOp, ScatterOp
 from .graph import AliasOp, AtenOp, FunctionOp, GraphOp, OutputOp, ReturnOp, SizeOp, WriteOp, function_of
 from .norms import NormalizationOp, NormalizeBackwardOp, NormalizeOp
 from .rows import LayerNormOp, NormOp, ReduceOp, RmsNormOp, RowOp, SoftmaxOp
-from .views import BijectiveViewOp, BroadcastOp, PermuteOp, ReshapeOp, SliceOp, ViewOp
+from .views import BijectiveViewOp, BroadcastOp, PermuteOp, ReinterpretOp, ReshapeOp, SliceOp, ViewOp
 
 __all__ = [
     "CUDNN", "ActivationOp", "AliasOp", "AtenOp", "AttentionOp", "BijectiveViewOp", "BroadcastOp", "ByValueOp",
     "CompositeOp", "ConcatenateOp", "ConstantOp", "ConvDataGradientOp", "ConvFilterGradientOp", "ConvGradientOp",
     "ConvOp", "FunctionOp", "GatherOp", "GraphOp", "GroupedMatmulOp", "IotaOp", "LayerNormOp", "MatmulOp", "NormOp",
     "NormalizationOp", "NormalizeBackwardOp", "NormalizeOp", "OutputOp", "PadOp", "PermuteOp", "PointwiseOp",
-    "PoolOp", "PositionOp", "ProductOp", "ReduceOp", "ReshapeOp", "ReturnOp", "RmsNormOp", "RowOp", "ScatterOp",
-    "SdpaBackwardOp", "SdpaOp", "SizeOp", "SliceOp", "SoftmaxOp", "TensorOp", "ViewOp", "WindowOp", "WriteOp",
-    "function_of",
+    "PoolOp", "PositionOp", "ProductOp", "ReduceOp", "ReinterpretOp", "ReshapeOp", "ReturnOp", "RmsNormOp", "RowOp",
+    "ScaledMatmulOp", "ScatterOp", "SdpaBackwardOp", "SdpaOp", "SizeOp", "SliceOp", "SoftmaxOp", "TensorOp", "ViewOp",
+    "WindowOp", "WriteOp", "function_of",
 ]  # fmt: skip
 
 CUDNN = Dialect(
     "cudnn",
     [
         *(GraphOp, ReturnOp, SizeOp, OutputOp, AliasOp, WriteOp, AtenOp),
-        *(ReshapeOp, PermuteOp, BroadcastOp, SliceOp),
+        *(ReshapeOp, PermuteOp, BroadcastOp, SliceOp, ReinterpretOp),
         *(PointwiseOp, ConstantOp, ByValueOp, IotaOp, ConcatenateOp, PadOp, GatherOp, ScatterOp),
         *(ReduceOp, SoftmaxOp, LayerNormOp, RmsNormOp),
-        *(MatmulOp, ConvOp, PoolOp),
+        *(MatmulOp, ScaledMatmulOp, ConvOp, PoolOp),
         *(SdpaOp, SdpaBackwardOp, ConvDataGradientOp, ConvFilterGradientOp, GroupedMatmulOp),
         *(NormalizeOp, NormalizeBackwardOp, ActivationOp, PositionOp),
     ],

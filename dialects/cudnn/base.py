@@ -104,7 +104,7 @@ class TensorOp(Op):
 
 
 class CompositeOp(TensorOp):
-    """An op that cuDNN may run whole. For every other engine, the gate takes it apart into simpler ops."""
+    """An op that an engine may run whole. If none does, the gate takes it apart into simpler ops."""
 
     result_count = None
     converts = True

@@ -1,9 +1,10 @@
 """Matrix products and sliding windows. Each accumulates 16-bit floats in f32."""
 
-from ..dtypes import BOOL, I32
+from ..dtypes import BOOL, F8E4M3, F32, I32, U8
 from ..op import FLAG, NATURAL, POSITIVE, SIZE, Param, one_of
-from ..sizes import Size, Sizes, at_least, product
+from ..sizes import Size, Sizes, at_least, divisor, product
 from ..tensor import Tensor
+from ..tilings import BLOCK_BYTES, SCALE_ATOM, SCALE_COLUMNS, SCALE_ROWS
 from .base import CompositeOp, TensorOp
 
 
@@ -43,6 +44,8 @@ class MatmulOp(ProductOp):
 
     name = "cudnn.matmul"
     ports = ("a", "b")
+    fast_sums = Param(FLAG, False)
+    """Whether products of 8-bit floats may be summed with fewer bits than f32's, as sm90's tensor cores do."""
 
     @property
     def depth(self) -> Size:
@@ -52,6 +55,42 @@ class MatmulOp(ProductOp):
         self.require(left.rank >= 2, f"needs matrices, not {left}; reshape it first")
         self.require(left.shape[-1] == right.shape[-2], f"the columns of {left} must match the rows of {right}")
         return (*self.broadcast([left, right], [left.shape[:-2], right.shape[:-2]]), left.shape[-2], right.shape[-1])
+
+
+class ScaledMatmulOp(CompositeOp):
+    """`[B, M, K]` times `[B, K, N]`, where each block of neighbours along K has a scale of its own.
+
+    MXFP8 has 8-bit floats in blocks of 32, and powers of two as u8 for scales. NVFP4 has E2M1 in blocks of 16, in pairs
+    as u8 with the first in the low half, and f8e4m3 scales. The scales of M or N rows are `[B, rows / 128, blocks / 4,
+    512]`, in the atoms of `dialects.tilings`, with the rows padded.
+
+        cudnn.scaled_matmul(%a, %b, %a_scales, %b_scales)
+    """
+
+    name = "cudnn.scaled_matmul"
+    ports = ("a", "b", "a_scales", "b_scales")
+
+    @property
+    def scaling(self) -> str:
+        return "nvfp4" if self.inputs[0].dtype == U8 else "mxfp8"
+
+    @property
+    def depth(self) -> Size:
+        return self.inputs[0].shape[2]
+
+    def infer(self, *operands: Tensor) -> Tensor:
+        left, right, *scales = operands
+        _require_factors(self, left, right)
+        self.require(left.dtype == U8 or left.dtype.is_float8, f"takes 8-bit floats, or pairs as u8, not {left}")
+        fits = left.rank == 3 and (left.shape[0], left.shape[2]) == right.shape[:2]
+        self.require(fits, f"takes [B, M, K] and [B, K, N], not {left} and {right}")
+        per_atom = BLOCK_BYTES[self.scaling] * SCALE_COLUMNS
+        self.require(divisor(self.depth) % per_atom == 0, f"K must be a multiple of {per_atom} stored elements")
+        for port, rows, given in zip(self.ports[2:], (left.shape[1], right.shape[2]), scales, strict=True):
+            shape = (left.shape[0], (rows + (SCALE_ROWS - 1)) // SCALE_ROWS, self.depth // per_atom, SCALE_ATOM)
+            wanted = Tensor(shape, F8E4M3 if left.dtype == U8 else U8)
+            self.require(given.with_strides(None) == wanted, f"{port} must be {wanted}, not {given}")
+        return Tensor((*left.shape[:2], right.shape[2]), F32)
 
 
 class WindowOp(TensorOp):

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from ..op import NATURAL, POSITIVE, SIZE, Param
+from ..dtypes import F4E2M1X2, F8E8M0, U8
+from ..op import DTYPE, NATURAL, POSITIVE, SIZE, Param
 from ..sizes import Size, Sizes, at_least, dot, product
 from ..tensor import Tensor, packed_strides
 from .base import TensorOp
@@ -64,6 +65,27 @@ class ReshapeOp(BijectiveViewOp):
 
     def source_strides(self, strides: Sizes) -> Sizes | None:
         return reshape_strides(strides, self.shape, self.source.shape)
+
+
+class ReinterpretOp(BijectiveViewOp):
+    """The same bytes as another dtype: u8, or an opaque one of that size. `cudnn.reinterpret(%x) {dtype = u8}`"""
+
+    name = "cudnn.reinterpret"
+    dtype = Param(DTYPE)
+
+    def infer(self, *operands: Tensor) -> Tensor:
+        (source,) = operands
+        fits = {source.dtype, self.dtype} <= {U8, F8E8M0, F4E2M1X2}
+        self.require(fits, f"goes between {U8}, {F8E8M0} and {F4E2M1X2}, not from {source.dtype} to {self.dtype}")
+        return Tensor(source.shape, self.dtype)
+
+    def source_index(self, index: Sizes) -> Sizes:
+        return index
+
+    def result_strides(self, strides: Sizes) -> Sizes:
+        return strides
+
+    result_index, source_strides = source_index, result_strides
 
 
 class PermuteOp(BijectiveViewOp):

@@ -1,6 +1,5 @@
 """The types and orders that only block scaling uses. The IR sees such a tensor as the bytes that hold it."""
 
-import math
 from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
@@ -11,15 +10,25 @@ from ...dialects.errors import InvalidError, UnsupportedError
 from ...dialects.sizes import Sizes, round_up
 from ...dialects.tensor import Tensor as Typed
 from ...dialects.tensor import axis_order, packed_strides
+from ...dialects.tilings import SCALE_COLUMNS, SCALE_ROWS
+from ...passes.composites.block_scales import (
+    E8M0_BIAS,
+    E8M0_NAN,
+    NIBBLE_SIGN,
+    atom_axes,
+    e2m1_values,
+    e8m0_values,
+    from_atoms,
+    from_pairs,
+    power_of_two,
+    split_nibbles,
+)
 from ...passes.rewriting import retype
 from .data_types import DTYPES
 from .enums import data_type, tensor_reordering
 
 _NIBBLES = {data_type.FP4_E2M1: 6.0, data_type.INT4: 7.0}
 """With their largest values."""
-_NIBBLE_SIGN = 8
-_E8M0_BIAS, _E8M0_NAN = 127, 255
-_TILE_ROWS, _TILE_COLUMNS, _TILE_LINES = 128, 4, 32
 
 
 @dataclass(frozen=True)
@@ -51,7 +60,7 @@ class Encoding:
         if self.reordering is tensor_reordering.F8_128x4:
             stored = self._from_tiles(b, stored, block_axis)
         elif self.kind in _NIBBLES:
-            stored = self._from_pairs(b, stored)
+            stored = from_pairs(b, stored, self._fast_axis)
         return values_of(b, stored, self.kind)
 
     def stored(self, b: GraphBuilder, codes: SSAValue, block_axis: int) -> SSAValue:
@@ -78,43 +87,27 @@ class Encoding:
         shape = tuple(size // 2 if axis == fast else size for axis, size in enumerate(self.dim))
         return Typed(shape, U8, tuple(1 if axis == fast else stride // 2 for axis, stride in enumerate(self.strides)))
 
-    def _from_pairs(self, b: GraphBuilder, pairs: SSAValue) -> SSAValue:
-        f, fast = b.pointwise, self._fast_axis
-        position = b.iota(self.dim[fast], fast, len(self.dim))
-        byte = b.take(pairs, {fast: f("bitwise_right_shift", position, 1)})
-        shift = f("mul", f("bitwise_and", position, 1), 4)
-        return f("bitwise_and", f("bitwise_right_shift", byte, shift, compute=I32), 15)
-
     def _to_pairs(self, b: GraphBuilder, codes: SSAValue) -> SSAValue:
         fast = self._fast_axis
         low, high = (b.slice(codes, fast, first, self.dim[fast] // 2, step=2) for first in (0, 1))
         return b.pointwise("add", low, b.pointwise("mul", high, 16))
 
-    def _tile_axes(self, block_axis: int) -> tuple[Sizes, list[int]]:
-        """The axes in memory, and the order that makes them a matrix whose columns are the blocks, or undoes that.
-
-        Tiles of 128 rows by 4 columns follow each other by rows. Line `i` of a tile holds its rows `i + 32 j`.
-        """
-        batch_rank = len(self.dim) - 2
-        rows, columns = self.dim[-2:] if block_axis > batch_rank else reversed(self.dim[-2:])
-        if block_axis < batch_rank or rows % _TILE_ROWS or columns % _TILE_COLUMNS:
+    def _matrices(self, block_axis: int) -> Sizes:
+        """The dims with the blocks last."""
+        rows, blocks = self.dim[-2:] if block_axis == len(self.dim) - 1 else reversed(self.dim[-2:])
+        if block_axis < len(self.dim) - 2 or rows % SCALE_ROWS or blocks % SCALE_COLUMNS:
             raise InvalidError(
-                f"{self.label} is F8_128x4, so its last dims must be {_TILE_ROWS}n rows "
-                f"and {_TILE_COLUMNS}m blocks, not {list(self.dim)}"
+                f"{self.label} is F8_128x4, so its last dims must be {SCALE_ROWS}n rows "
+                f"and {SCALE_COLUMNS}m blocks, not {list(self.dim)}"
             )
-        tiles = (rows // _TILE_ROWS, columns // _TILE_COLUMNS)
-        inside = (_TILE_LINES, _TILE_ROWS // _TILE_LINES, _TILE_COLUMNS)
-        return (*self.dim[:-2], *tiles, *inside), [*range(batch_rank), *(batch_rank + n for n in (0, 3, 2, 1, 4))]
+        return (*self.dim[:-2], rows, blocks)
 
     def _from_tiles(self, b: GraphBuilder, stored: SSAValue, block_axis: int) -> SSAValue:
-        shape, order = self._tile_axes(block_axis)
-        matrix = b.permute(b.reshape(stored, shape), order)
-        if block_axis == len(self.dim) - 1:
-            return b.reshape(matrix, self.dim)
-        return b.transpose(b.reshape(matrix, (*self.dim[:-2], self.dim[-1], self.dim[-2])))
+        matrices = from_atoms(b, stored, self._matrices(block_axis))
+        return matrices if block_axis == len(self.dim) - 1 else b.transpose(matrices)
 
     def _to_tiles(self, b: GraphBuilder, codes: SSAValue, block_axis: int) -> SSAValue:
-        shape, order = self._tile_axes(block_axis)
+        shape, order = atom_axes(self._matrices(block_axis))
         matrix = codes if block_axis == len(self.dim) - 1 else b.transpose(codes)
         return b.permute(b.reshape(matrix, [shape[axis] for axis in order]), order)
 
@@ -122,7 +115,7 @@ class Encoding:
 def in_whole_tiles(dim: Sizes, block_axis: int) -> Sizes:
     """The dims that scales need in the F8_128x4 order."""
     matrix = range(len(dim))[-2:]
-    return (*dim[:-2], *(round_up(dim[axis], _TILE_COLUMNS if axis == block_axis else _TILE_ROWS) for axis in matrix))
+    return (*dim[:-2], *(round_up(dim[axis], SCALE_COLUMNS if axis == block_axis else SCALE_ROWS) for axis in matrix))
 
 
 def largest_value(kind: data_type) -> float | None:
@@ -135,25 +128,19 @@ def largest_value(kind: data_type) -> float | None:
 
 def values_of(b: GraphBuilder, codes: SSAValue, kind: data_type) -> SSAValue:
     """In f32. A type that the IR has is its own code, and the others' codes are integers."""
-    f = b.pointwise
-    if kind is data_type.FP8_E8M0:
-        value = _power_of_two(b, f("sub", codes, _E8M0_BIAS, compute=F32))
-        return f("where", f("eq", codes, _E8M0_NAN, compute=I32), math.nan, value)
-    if kind not in _NIBBLES:
-        return b.cast(codes, F32)
-    low, is_negative = b.cast(f("bitwise_and", codes, _NIBBLE_SIGN - 1), F32), f("bitwise_and", codes, _NIBBLE_SIGN)
     if kind is data_type.INT4:
-        return f("where", is_negative, f("sub", low, _NIBBLE_SIGN), low)
-    # E2M1's sizes lie on three lines, with steps of 1/2, 1 and 2.
-    size = f("maximum", f("mul", low, 0.5), f("maximum", f("sub", low, 2.0), f("sub", f("mul", low, 2.0), 8.0)))
-    return f("where", is_negative, f("neg", size), size)
+        low, is_negative = split_nibbles(b, codes)
+        return b.pointwise("where", is_negative, b.pointwise("sub", low, NIBBLE_SIGN), low)
+    if kind is data_type.FP8_E8M0:
+        return e8m0_values(b, codes)
+    return e2m1_values(b, codes) if kind is data_type.FP4_E2M1 else b.cast(codes, F32)
 
 
 def codes_of(b: GraphBuilder, x: SSAValue, kind: data_type) -> SSAValue:
     """The nearest to an f32, with ties to even. E8M0 rounds up."""
     f = b.pointwise
     if kind is data_type.FP8_E8M0:
-        return b.cast(f("where", f("ne", x, x), _E8M0_NAN, f("add", _exponent_above(b, x), _E8M0_BIAS)), I32)
+        return b.cast(f("where", f("ne", x, x), E8M0_NAN, f("add", _exponent_above(b, x), E8M0_BIAS)), I32)
     if kind is data_type.INT4:
         return f("bitwise_and", b.cast(f("round", _clamped(b, x, -8.0, _NIBBLES[kind])), I32), 15)
     if kind is data_type.FP4_E2M1:
@@ -161,7 +148,7 @@ def codes_of(b: GraphBuilder, x: SSAValue, kind: data_type) -> SSAValue:
         # The inverses of the three lines. Each is rounded before its offset is added, which would round too.
         fine, middle, coarse = (f("round", f("mul", size, steps)) for steps in (2.0, 1.0, 0.5))
         low = f("minimum", fine, f("minimum", f("add", middle, 2.0), f("add", coarse, 4.0)))
-        return b.cast(f("where", f("lt", x, 0.0), f("add", low, _NIBBLE_SIGN), low), I32)
+        return b.cast(f("where", f("lt", x, 0.0), f("add", low, NIBBLE_SIGN), low), I32)
     return b.cast(x, DTYPES[kind])
 
 
@@ -169,16 +156,9 @@ def _clamped(b: GraphBuilder, x: SSAValue, lowest: float, highest: float) -> SSA
     return b.pointwise("minimum", b.pointwise("maximum", x, lowest), highest)
 
 
-def _power_of_two(b: GraphBuilder, exponent: SSAValue) -> SSAValue:
-    """In two factors, since the GPU's `exp2` is exact only where its result is a normal number."""
-    f = b.pointwise
-    half = f("floor", f("mul", exponent, 0.5))
-    return f("mul", f("exp2", half), f("exp2", f("sub", exponent, half)))
-
-
 def _exponent_above(b: GraphBuilder, x: SSAValue) -> SSAValue:
     """Of the least power of two in E8M0 that is `x` or more. The logarithm alone is too inexact to tell."""
     f = b.pointwise
-    nearest = _clamped(b, f("round", f("log2", x)), -_E8M0_BIAS, _E8M0_BIAS)
-    above = f("add", nearest, f("lt", _power_of_two(b, nearest), x), compute=F32)
-    return f("minimum", above, _E8M0_BIAS)
+    nearest = _clamped(b, f("round", f("log2", x)), -E8M0_BIAS, E8M0_BIAS)
+    above = f("add", nearest, f("lt", power_of_two(b, nearest), x), compute=F32)
+    return f("minimum", above, E8M0_BIAS)

@@ -102,7 +102,7 @@ class knob_type(_Numbered):
     SCHED_POLICY, PACK_GQA, SPLIT_KV, PIPELINE_ARCH, MMA_TILE_M, MMA_TILE_N, MMA_TILE_K, CTA_GROUP = range(1000, 1008)
     WARPS_M, WARPS_N, CLUSTER_K_REDUCE, KV_CHUNK_SPLIT, SPLIT_KV_RUNTIME = range(1008, 1013)
     # Ours start at 2000, which leaves Frontend room to grow.
-    PINGPONG, SLABS, LANES, ROW_THREADS, UNROLL, RESIDENT, ACROSS = range(2000, 2007)
+    PINGPONG, SLABS, LANES, ROW_THREADS, UNROLL, RESIDENT, ACROSS, PAIRED = range(2000, 2008)
 
 
 def is_frontend_knob_type(knob: knob_type) -> bool:

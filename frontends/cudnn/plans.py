@@ -10,11 +10,13 @@ from xdsl.dialects.builtin import ModuleOp
 from ...dialects import kernel, legality
 from ...dialects.dispatch import DispatchOp
 from ...dialects.target import Target
-from ...lowering import pipeline
+from ...lowering.builds import Kernels
 from ...lowering.cache import key_of
+from ...lowering.dispatches import lower
 from ...lowering.export import export_plan
 from ...lowering.report import Report, first_choices, report_of
 from ...passes.alternatives import AddAlternativesPass
+from ...passes.engines.knobs import CUDNN_CHOOSES
 from ...runtime import driver, launchers
 from ...runtime.cudnn_engines import Config, Engines
 from ...runtime.cudnn_plans import BackendPlan, plan_for
@@ -22,7 +24,7 @@ from ...runtime.errors import DeclinedError
 from ...runtime.kernels import KernelBinary
 from ...runtime.program import Binding, Json, Launcher
 from . import handles
-from .knobs import CUDNN_CHOOSES, SPLIT, Record, backend_record, record_of
+from .knobs import SPLIT, Record, backend_record, record_of
 
 _MOST_NAMED = 4
 
@@ -56,7 +58,7 @@ class Lowered:
 
     def binary(self, name: str) -> KernelBinary:
         """If one cannot be built, all are recorded for `cudnnc build`."""
-        key, source = self.plan["callees"][name]["key"], pipeline.Kernels(self.target)
+        key, source = self.plan["callees"][name]["key"], Kernels(self.target)
         if key not in self.binaries:
             if not source.obtain(self.kernels[name]):
                 for op in self.kernels.values():
@@ -107,7 +109,7 @@ class Plan:
         if callee["kind"] == "aten":
             raise DeclinedError("only PyTorch could run it")
         if callee["kind"] == "kernel":
-            return launchers.on_kernel(self.lowered.binary(name), launch, self.machine.sm_count or gpu.sm_count)
+            return launchers.on_kernel(self.lowered.binary(name), launch, gpu, self.machine.sm_count)
         if name not in self.backend_plans:
             self.backend_plans[name] = self.backend_plan(name, callee, gpu.index)
         return launchers.on_cudnn(self.backend_plans[name], launch)
@@ -177,7 +179,7 @@ class SplitPlan(Plan):
     def lowered(self) -> Lowered:  # pyright: ignore[reportIncompatibleMethodOverride]
         module = self.dispatched.clone()
         AddAlternativesPass().apply(Context(), module)
-        pipeline.lower(module)
+        lower(module)
         return Lowered(module, self.machine.target)
 
     def _configs(self) -> list[Config | None]:

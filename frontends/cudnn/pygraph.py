@@ -11,6 +11,7 @@ from ...dialects.cudnn import NormalizationOp
 from ...dialects.errors import UnsupportedError
 from ...dialects.target import DEFAULT_ARCH, DEFAULT_CUDNN, Target
 from ...lowering.report import Report
+from ...passes.engines.knobs import engine_named
 from ...runtime import cudnn_library, driver
 from ...runtime.errors import ArgumentError, DeclinedError, MissingDependencyError, RunError
 from . import cuda_graphs, enums, handles, json_format, logs, stored_plans
@@ -25,7 +26,7 @@ from .errors import RefusedKnobsError, as_frontend_errors, cudnnGraphNotSupporte
 from .execution import Run, Runner, by_kind_of_mask
 from .handles import Handle
 from .importer import Imported, import_graph
-from .knobs import TEMPLATE_KNOBS, Record, engine_named, knob
+from .knobs import Record, knob, template_knobs
 from .packs import Slot
 from .plan_list import PlanList
 from .plans import Machine, Plan, SplitPlan, WholePlan
@@ -185,7 +186,7 @@ class pygraph(PointwiseBuilders, TensorBuilders, NormBuilders, AttentionBuilders
     def get_knobs_for_engine(self, engine_id: int) -> list[knob]:
         with as_frontend_errors():
             if (engine := engine_named(engine_id)) != "cudnn":
-                return list(TEMPLATE_KNOBS[engine].values())
+                return template_knobs(engine)
             engines = self._ranked().engines
         try:
             ranges = engines.knob_ranges(engine_id)

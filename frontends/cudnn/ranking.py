@@ -1,29 +1,40 @@
 """The plans that a graph has, in the order in which they are tried."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import BlockArgument
 
 from ...dialects import cudnn
+from ...dialects.dispatch import DispatchOp
 from ...dialects.errors import InvalidError, UnsupportedError
-from ...lowering import pipeline
+from ...dialects.tensor import tensor_of
+from ...lowering.dispatches import lower
 from ...lowering.report import Report, report_of
-from ...passes.engines import Gate
+from ...lowering.tuning.records import ApplyTuningPass, TuningFile, is_tuned
+from ...passes.engines import Gate, offer_for
+from ...passes.engines.base import PLAIN_FLOPS, flops, roofline_seconds
+from ...passes.engines.gemm import factor_rule
+from ...passes.engines.knobs import CUDNN_CHOOSES, engine_named
 from ...passes.gate import legalize
 from ...passes.inference import InferLayoutsPass
 from ...passes.layouts import assign_layouts
 from ...passes.partition import partition
+from ...passes.rewriting import returned, views_above
 from ...passes.simplify import simplify
 from ...passes.whole import KeepWholePass
 from ...runtime import driver
 from ...runtime.cudnn_engines import Engines
 from ...runtime.errors import DeclinedError
-from .knobs import CUDNN_CHOOSES, SPLIT, Record, engine_named, knobs_by_name
+from .knobs import SPLIT, Record, knobs_by_name
 from .plans import Lowered, Machine, Plan, SplitPlan, WholePlan
 
-_PRODUCTS = (cudnn.ProductOp, cudnn.ConvGradientOp, cudnn.GroupedMatmulOp, cudnn.AttentionOp)
+_PRODUCTS = (cudnn.ProductOp, cudnn.ScaledMatmulOp, cudnn.ConvGradientOp, cudnn.GroupedMatmulOp, cudnn.AttentionOp)
+_START_SECONDS = 5e-6
+_PLAIN, _FUSED, _UNALIGNED = 1.35, 1.7, 6
 
 
 class Ranking:
@@ -46,7 +57,7 @@ class Ranking:
     def _whole(self) -> tuple[Lowered, Report]:
         KeepWholePass(self._bits).apply(Context(), module := self._copy())
         report = report_of(module)
-        pipeline.lower(module)
+        lower(module)
         return Lowered(module, self._machine.target, self._bits), report
 
     @cached_property
@@ -61,7 +72,7 @@ class Ranking:
 
     def _partitioned(self, prefer: str = "", without: str = "") -> ModuleOp:
         InferLayoutsPass().apply(Context(), module := self._copy())
-        block, gate = cudnn.function_of(module).block, Gate(self._machine.target, prefer, without)
+        block, gate = cudnn.function_of(module).block, Gate(self._machine.target, prefer, frozenset(without.split()))
         simplify(block)
         legalize(block, gate)
         partition(block, gate)
@@ -75,27 +86,44 @@ class Ranking:
 
     def _split(self, without: str = "") -> SplitPlan:
         if (key := ("", without)) not in self._splits:
-            self._splits[key] = SplitPlan(self._machine, self._partitioned(*key))
+            module = self._partitioned(*key)
+            if not without:
+                ApplyTuningPass().apply(Context(), module)
+            self._splits[key] = SplitPlan(self._machine, module)
         return self._splits[key]
 
     def _split_leads(self) -> bool:
-        """cuDNN fuses little around a second product, and our templates are faster where they need no help from it."""
-        ops = list(cudnn.function_of(self._module).block.ops)
-        if self._bits:
-            return False
-        products = sum(isinstance(op, _PRODUCTS) for op in ops)
-        gate = Gate(self._machine.target)
-        engines = {
-            gate.choose(op).engine.name
-            for op in ops
-            if isinstance(op, (*_PRODUCTS, cudnn.NormalizationOp, cudnn.PoolOp))
-        }
-        if products > 1 or engines <= {"loop"}:
-            return True
+        """cuDNN fuses little around a second product, and our row kernels are faster. One matmul goes by estimates."""
+        with suppress(UnsupportedError):
+            if not self._bits and (records := TuningFile().read()) and is_tuned(self._partitioned(), records):
+                return True
+        ops, gate = list(cudnn.function_of(self._module).block.ops), Gate(self._machine.target)
+        products = [op for op in ops if isinstance(op, _PRODUCTS)]
+        anchors = (op for op in ops if isinstance(op, (*_PRODUCTS, cudnn.NormalizationOp, cudnn.PoolOp)))
+        engines = {gate.choose(op).engine.name for op in anchors}
+        if self._bits or len(products) > 1 or engines <= {"loop"}:
+            return not self._bits
+        if not products or "gemm" not in engines or not engines <= {"gemm", "loop", "aten"}:
+            return engines <= {"loop", "aten"} and not products
         try:
-            return engines <= {"gemm", "loop", "aten"} and (not products or len(self._split().dispatches) == 1)
+            return sum(map(self._seconds, self._split().dispatches)) < self._whole_seconds(products[0], len(ops))
         except UnsupportedError:
             return False
+
+    def _seconds(self, dispatch: DispatchOp) -> float:
+        target = self._machine.target
+        return max(offer_for(dispatch, target).seconds, roofline_seconds(dispatch, target, PLAIN_FLOPS))
+
+    def _whole_seconds(self, product: cudnn.TensorOp, op_count: int) -> float:
+        """The factors over the roofline are those of cuDNN 9.19 on an H200, in `benchmarks/graph_api.py --plans`."""
+        target, block = self._machine.target, cudnn.function_of(self._module).block
+        moved = sum(tensor_of(value).typical_bytes for value in (*block.args, *returned(block)))
+        factors = [views_above(value)[0] for value in product.operands[:2]]
+        has_prologue = any(not isinstance(factor, BlockArgument) for factor in factors)
+        is_aligned = has_prologue or all(factor_rule(product, side).fits(product.inputs[side]) for side in range(2))
+        slowness = _UNALIGNED if not is_aligned else _FUSED if op_count > 2 else _PLAIN
+        work = max(moved / target.bytes_per_second, flops(product) / target.tensor_flops)
+        return _START_SECONDS + slowness * work
 
     def plans(self, modes: Sequence[str]) -> Iterator[Plan]:
         sources = [self._split_plans(), self._whole_plans(modes)]
@@ -132,7 +160,7 @@ class Ranking:
         named = knobs_by_name(engine_id, knobs)
         if engine_id == CUDNN_CHOOSES:
             return WholePlan(self._machine, *self._whole)
-        return WholePlan(self._machine, *self._whole, self.engines, self.engines.configured(engine_id, named))
+        return WholePlan(self._machine, *self._whole, self.engines, self.engines.configured(named.pop("ENGINE"), named))
 
     def _replayed_split(self, records: Sequence[Record]) -> Plan:
         wanted, found = [engine_named(engine_id) for engine_id, _ in records], list[str]()
@@ -141,8 +169,7 @@ class Ranking:
             plan = SplitPlan(self._machine, self._partitioned(prefer, without))
             if (found := [op.engine for op in plan.dispatches]) == wanted:
                 for op, (engine_id, knobs) in zip(plan.dispatches, records, strict=True):
-                    pinned = {"ENGINE": engine_id} if op.engine == "cudnn" and engine_id != CUDNN_CHOOSES else {}
-                    op.knobs = tuple((dict(op.knobs) | pinned | knobs_by_name(engine_id, dict(knobs))).items())  # pyright: ignore
+                    op.knobs = tuple((dict(op.knobs) | knobs_by_name(engine_id, dict(knobs))).items())  # pyright: ignore
                 try:
                     plan.lowered.plan  # noqa: B018
                 except InvalidError as error:

@@ -8,16 +8,24 @@ from ...dialects.dtypes import F32
 from ...dialects.op import FLAG, POSITIVE, Kind
 from ...dialects.sizes import Sizes, hint, round_up
 from ...dialects.tensor import packed_strides, tensor_of
+from ...dialects.tilings import SCALE_ATOM, SCALE_COLUMNS, SCALE_ROWS
+from ...passes.composites.block_scales import BLOCK_SIZES
 from ...passes.conventions import frontend_order
 from .data_types import DTYPES
 from .description import Inferred
 from .encodings import codes_of, in_whole_tiles, largest_value, values_of
 from .enums import data_type, tensor_reordering
-from .sites import Site, rule
+from .sites import ScaledFactor, Site, rule
 
 _BLOCKS = Kind[int | tuple[int, ...]](
     "a size or a list of sizes", lambda value: POSITIVE.accepts(value) or POSITIVE.tuple().accepts(value)
 )
+
+_SCALINGS: dict[tuple[data_type | None, data_type | None], str] = {
+    (data_type.FP8_E4M3, data_type.FP8_E8M0): "mxfp8",
+    (data_type.FP8_E5M2, data_type.FP8_E8M0): "mxfp8",
+    (data_type.FP4_E2M1, data_type.FP8_E4M3): "nvfp4",
+}
 
 
 def _decoded(s: Site, port: str, block_axis: int) -> SSAValue:
@@ -59,10 +67,30 @@ def dequantized(s: Site, port: str, scale_port: str, blocks: tuple[int, ...]) ->
 
 @rule("BLOCK_SCALE_DEQUANTIZE")
 def _dequantize(s: Site) -> SSAValue:
-    """A scale's sign always counts, so `is_negative_scale` changes nothing."""
     blocks = s.attribute("block_size", _BLOCKS)
+    blocks = blocks if isinstance(blocks, tuple) else (blocks,)
     s.strides["Y"] = s.strides_like("X")
-    return dequantized(s, "X", "scale", blocks if isinstance(blocks, tuple) else (blocks,))
+    value = dequantized(s, "X", "scale", blocks)
+    if not s.attribute("is_negative_scale", FLAG, False) and (factor := _as_factor(s, blocks)):
+        s.scope.scaled_factors[s.output("Y")] = factor
+    return value
+
+
+def _as_factor(s: Site, blocks: tuple[int, ...]) -> ScaledFactor | None:
+    """The operands as `cudnn.scaled_matmul` takes them, if they are in one of its formats."""
+    shape, sizes = s.shape("X"), _block_sizes(s.shape("X"), s.shape("scale"), blocks)
+    scaling = _SCALINGS.get((s.scope.type_of(s.tensor("X")), s.scope.type_of(s.tensor("scale"))))
+    if not scaling or len(shape) != 3 or sizes not in ({1: BLOCK_SIZES[scaling]}, {2: BLOCK_SIZES[scaling]}):
+        return None
+    ((axis, size),) = sizes.items()
+    count, rest = divmod(shape[axis], size * SCALE_COLUMNS)
+    whole = in_whole_tiles((*shape[:axis], count * SCALE_COLUMNS, *shape[axis + 1 :]), axis)
+    elements, scales = (s.scope.value(s.tensor(port), 0, s) for port in ("X", "scale"))
+    pairs_along_k = scaling != "nvfp4" or tensor_of(elements).shape[axis] != shape[axis]
+    in_atoms = s.tensor("scale").reordering_type is tensor_reordering.F8_128x4 and s.shape("scale") == whole
+    if rest or not pairs_along_k or not in_atoms:
+        return None
+    return ScaledFactor(axis, elements, scales, (shape[0], whole[3 - axis] // SCALE_ROWS, count, SCALE_ATOM))
 
 
 def _padded_to(b: GraphBuilder, value: SSAValue, dim: Sizes) -> SSAValue:

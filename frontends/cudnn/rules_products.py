@@ -12,6 +12,7 @@ from ...dialects.sizes import hint
 from ...dialects.tensor import packed_strides, tensor_of
 from ...passes.composites.products import expert_of_rows
 from ...passes.conventions import strides_by_channel
+from .enums import data_type
 from .sites import Site, common_dtype, rule
 
 
@@ -28,14 +29,23 @@ def _factors(s: Site, *ports: str) -> tuple[list[SSAValue], dict[str, Any]]:
 
 @rule("MATMUL")
 def _matmul(s: Site) -> SSAValue:
+    a, b = (s.scope.scaled_factors.get(s.tensor(port)) for port in "AB")
+    if a and b and (a.axis, b.axis) == (2, 1) and a.atoms[0] == b.atoms[0]:
+        scales = [s.b.reshape(factor.scales, factor.atoms) for factor in (a, b)]
+        if tensor_of(scales[0]).dtype == tensor_of(scales[1]).dtype:
+            return s.b.op(cudnn.ScaledMatmulOp, a.elements, b.elements, *scales)
     factors, settings = _factors(s, "A", "B")
-    return s.b.op(cudnn.MatmulOp, *factors, **settings)
+    return s.b.op(cudnn.MatmulOp, *factors, fast_sums=_allows_fast_sums(s), **settings)
+
+
+def _allows_fast_sums(s: Site) -> bool:
+    return s.compute_type is data_type.FAST_FLOAT_FOR_FP8
 
 
 @rule("MATMUL_FP8")
 def _matmul_float8(s: Site) -> dict[str, SSAValue]:
     b, (factors, _) = s.b, _factors(s, "A", "B")
-    value = b.op(cudnn.MatmulOp, *factors, into=F32)
+    value = b.op(cudnn.MatmulOp, *factors, fast_sums=_allows_fast_sums(s), into=F32)
     rank = tensor_of(value).rank
     for port in ("Descale_A", "Descale_B"):
         value = b.pointwise("mul", value, s.value(port, rank), compute=F32)

@@ -19,11 +19,11 @@ from .data_types import DTYPES, FRONTEND_TYPES
 from .description import Description, Inferred, Node, Tensor
 from .encodings import Encoding
 from .enums import data_type, scalar_type, tensor_reordering
-from .sites import RULES, Site
+from .sites import RULES, ScaledFactor, Site
 
 _MAY_GO_UNREAD = {
     *("compute_data_type", "is_deterministic", "unfuse_fma", "rescale_threshold", "in_place_index"),
-    *("forward_phase", "generate_stats", "generate_index", "adaptive", "is_negative_scale"),
+    *("forward_phase", "generate_stats", "generate_index", "adaptive"),
     *("padding_value", "top_k", "seed", "axis", "bernoulli_probability", "max_seq_len_kv"),
     *("max_total_seq_len_q", "max_total_seq_len_kv", "swish_beta", "elu_alpha", "softplus_beta"),
     *("relu_lower_clip", "relu_upper_clip", "relu_lower_clip_slope"),
@@ -40,6 +40,7 @@ class Scope:
         self.description, self.block, self.known, self.is_modifier = description, block, known, is_modifier
         self.values: dict[Tensor, SSAValue] = {}
         self.on_host: set[Tensor] = set()
+        self.scaled_factors: dict[Tensor, ScaledFactor] = {}
 
     def type_of(self, tensor: Tensor) -> data_type | None:
         graph = self.description

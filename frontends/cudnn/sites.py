@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
 
 from xdsl.ir import SSAValue
 
@@ -36,6 +36,16 @@ def rule(tags: str) -> Callable[[Rule], Rule]:
         return function
 
     return register
+
+
+class ScaledFactor(NamedTuple):
+    """What a dequantized tensor was made of. Its blocks run along `axis`."""
+
+    axis: int
+    elements: SSAValue
+    scales: SSAValue
+    atoms: Sizes
+    """The shape that `cudnn.scaled_matmul` wants of the scales."""
 
 
 class Site:
@@ -111,10 +121,14 @@ class Site:
         return axis % rank if -rank <= axis < rank else self.invalid(f"'axis' must lie within the rank, {rank}")
 
     @property
-    def compute(self) -> DType | None:
-        """The node's compute type, or else the graph's."""
+    def compute_type(self) -> data_type:
+        """The node's, or else the graph's."""
         graph = self.scope.description.compute_data_type or data_type.NOT_SET
-        return DTYPES.get(self.choice("compute_data_type", data_type.__members__, graph.name))
+        return self.choice("compute_data_type", data_type.__members__, graph.name)
+
+    @property
+    def compute(self) -> DType | None:
+        return DTYPES.get(self.compute_type)
 
 
 def common_dtype(*dtypes: DType) -> DType:

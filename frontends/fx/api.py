@@ -24,6 +24,9 @@ from .exported import FlatProgram
 from .graphs import CompiledGraph, compile_graph, for_device, through_autograd
 from .importer import is_users
 
+_MODES = {"default": False, "reduce-overhead": False, "max-autotune": True, "max-autotune-no-cudagraphs": True}
+"""Whether each tunes."""
+
 
 def backend(
     graph: fx.GraphModule,
@@ -33,9 +36,9 @@ def backend(
     mode: str | None = None,
 ) -> Any:
     """The backend of `torch.compile(model, backend="cudnnc", options={...})`."""
-    if mode not in (None, "default", "reduce-overhead"):
-        raise UnsupportedError(f"there is no mode {mode!r}; leave it out")
-    chosen = Options.of(options or {})
+    if (mode or "default") not in _MODES:
+        raise UnsupportedError(f"there is no mode {mode!r}; the modes are {', '.join(_MODES)}")
+    chosen = Options.of({"autotune": _MODES[mode or "default"], **(options or {})})
     # Dynamo's guards have checked a forward graph's inputs, but nothing has checked a backward graph's.
     return through_autograd(
         graph,

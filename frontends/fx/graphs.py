@@ -25,11 +25,15 @@ from .importer import Imported, import_graph
 GraphCompiler = Callable[[fx.GraphModule, Sequence[Any]], Callable[..., Any]]
 
 
+def _gpu_of(device: torch.device) -> driver.Gpu | None:
+    return driver.gpu(device.index or 0) if device.type == "cuda" and torch.cuda.is_available() else None
+
+
 def for_device(options: Options, device: torch.device) -> Options:
     """Fills in the GPU and the cuDNN that will run the graph, where they are at hand."""
-    if device.type != "cuda" or not torch.cuda.is_available():
+    if not (gpu := _gpu_of(device)):
         return options
-    options = replace(options, target=options.target or driver.gpu(device.index or 0).arch)
+    options = replace(options, target=options.target or gpu.arch)
     try:
         return replace(options, cudnn=options.cudnn or ".".join(map(str, cudnn_library.version())))
     except MissingDependencyError:  # a plan that needs cuDNN says so when it first runs
@@ -41,7 +45,10 @@ class CompiledGraph:
 
     def __init__(self, imported: Imported, options: Options, trusted: bool) -> None:
         self.imported, self.trusted = imported, trusted and not imported.cpu_scalars
-        self.compiled = pipeline.compile_module(imported.module, for_device(options, imported.device))
+        options, gpu = for_device(options, imported.device), _gpu_of(imported.device)
+        self.compiled = pipeline.compile_module(
+            imported.module, options, gpu if gpu and gpu.arch == options.target else None
+        )
         self.executable = Executable(
             self.compiled.program, reference.cpu_launchers(self.compiled.module), imported.device
         )

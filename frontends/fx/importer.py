@@ -21,13 +21,13 @@ from ...dialects.errors import InvalidError, UnsupportedError, describe_location
 from ...dialects.op import Op
 from ...dialects.sizes import Expr, at_least
 from ...dialects.tensor import SizeType, Tensor, TensorType, tensor_of
-from . import rules_math, rules_networks, rules_shapes
+from . import rules_float8, rules_math, rules_networks, rules_shapes
 from .opaque import call_aten
 from .outputs import place_outputs
 from .rules import RULES, Site, Untranslated, dtype_of, need
 from .symbols import Symbols
 
-assert rules_math and rules_networks and rules_shapes, "importing them fills RULES"
+assert rules_float8 and rules_math and rules_networks and rules_shapes, "importing them fills RULES"
 
 aten = torch.ops.aten
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
@@ -157,8 +157,9 @@ class _Importer:
             outcome = self._translate(site, target, values)
             for op in self._built_after(last):
                 op.check()  # a rule may declare a dtype that its op cannot give
-                eight_bits = any(tensor_of(value).dtype.is_float8 for value in (*op.operands, *op.results))
-                need(isinstance(op, cudnn.ViewOp) or not eight_bits, "PyTorch's 8-bit floats overflow in their own way")
+                is_exact = isinstance(op, cudnn.ViewOp) or target.overloadpacket in rules_float8.MAKE_FLOAT8
+                narrows = any(tensor_of(value).dtype.is_float8 for value in op.results)
+                need(is_exact or not narrows, "PyTorch's 8-bit floats overflow in their own way")
             return outcome
         except (Untranslated, InvalidError) as error:
             reason = error.rule if isinstance(error, InvalidError) else str(error)

@@ -12,6 +12,7 @@ from ...dialects.dtypes import accumulator
 from ...dialects.sizes import Size
 from ...dialects.tensor import axis_order, packed_strides, same_layout, tensor_of
 from .rules import Site, axis_of, need, rule
+from .rules_float8 import narrowed
 
 
 @rule("alias detach clone lift_fresh lift_fresh_copy")
@@ -21,7 +22,8 @@ def _same(s: Site, x: SSAValue) -> SSAValue:
 
 @rule("_to_copy prims::convert_element_type")
 def _convert(s: Site, x: SSAValue, dtype: Any = None) -> SSAValue:
-    return s.b.cast(x, s.out.dtype)
+    narrows = s.out.dtype.is_float8 and tensor_of(x).dtype != s.out.dtype
+    return narrowed(s.b, x, s.out.dtype) if narrows else s.b.cast(x, s.out.dtype)
 
 
 @rule("copy.default")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from xdsl.dialects import builtin
 from xdsl.ir import SSAValue
 
+from ...dialects import scalar
 from ...dialects.dtypes import F8E4M3, DType, saturation_range
 
 if TYPE_CHECKING:
@@ -49,6 +50,10 @@ def finite(s: "Scalars", value: SSAValue, dtype: DType) -> SSAValue:
 
 def encode(s: "Scalars", value: SSAValue, dtype: DType) -> SSAValue:
     """To the nearest, with ties to even. What is too large becomes the largest, but e5m2 keeps infinity."""
+    if s.converts_float8:
+        bits = s.add(scalar.NarrowOp.make([value], [builtin.i8], dtype=dtype))
+        is_infinite = s.compare("eq", s.op("absf", value), math.inf)
+        return bits if dtype == F8E4M3 else s.select(is_infinite, s.op("addi", bits, 1), bits)
     lacking, bias = _format(dtype)
     size = s.op("minimumf", s.op("absf", value), saturation_range(dtype)[1])
     least_normal = (_F32_BIAS + 1 - bias) << _F32_FRACTION

@@ -40,7 +40,10 @@ class Scalars:
         self.block = block
         self.varying: set[SSAValue] = set()
         """The values that may differ between the lanes of one vector."""
+        self.converts_float8 = False
+        """Whether the GPU has an instruction for it."""
         self._built: dict[Hashable, SSAValue] = {}
+        self._stored_as: dict[tuple[SSAValue, DType], SSAValue] = {}
 
     def add(self, op: Operation) -> SSAValue:
         key = (op.name, *op.operands, repr(sorted(op.properties.items())), *op.result_types)
@@ -120,14 +123,15 @@ class Scalars:
 
     def to_stored(self, value: SSAValue, dtype: DType) -> SSAValue:
         if dtype.is_float8:
-            return minifloats.encode(self, value, dtype)
-        name = {"float": "truncf", "int": "trunci", "bool": "extui"}[dtype.kind]
+            return self._stored_as.get((value, dtype)) or minifloats.encode(self, value, dtype)
+        name = {"float": "truncf", "bool": "extui"}.get(dtype.kind, "trunci")
         return value if dtype.bytes >= 4 else self.op(name, value, to=stored_type(dtype))
 
     def from_stored(self, value: SSAValue, dtype: DType) -> SSAValue:
         if dtype.is_float8:
-            return minifloats.decode(self, value, dtype)
+            self._stored_as[number := minifloats.decode(self, value, dtype), dtype] = value
+            return number
         if dtype.bytes >= 4 or dtype.kind == "bool":
             return self.retype(value, working_type(dtype))
-        name = "extf" if dtype.kind == "float" else "extui" if dtype == dtypes.U8 else "extsi"
+        name = "extf" if dtype.kind == "float" else "extsi" if dtype in (dtypes.I8, dtypes.I16) else "extui"
         return self.op(name, value, to=working_type(dtype))

@@ -8,6 +8,7 @@ from xdsl.dialects import arith, builtin
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import scalar
+from ...dialects.dtypes import saturation_range
 from ...dialects.tensor import VECTOR_BYTES
 from ...runtime.arguments import memory_of
 
@@ -104,6 +105,9 @@ class BodyRunner:
                 vectors = operands[0].expand(*operands[0].shape[:-1], extents[-1]).unflatten(-1, (-1, self.lanes))
                 assert vectors.eq(vectors[..., :1]).all(), "the lanes of a scalar.uniform differ"
                 return operands[0]
+            case scalar.NarrowOp():
+                within = operands[0].clamp(*saturation_range(op.dtype))
+                return within.to(getattr(torch, op.dtype.torch_name)).view(torch.int8)
             case scalar.CheckOp():
                 if not operands[0].all():
                     raise IndexError(op.message)
@@ -132,6 +136,7 @@ class BodyRunner:
 
     def _store(self, op: scalar.StoreOp, offset: torch.Tensor, value: torch.Tensor, extents: Sequence[int]) -> None:
         self._check_access(op, offset)
+        value = value.max() if op.combine == "amax" else value
         adds = op.combine == "atomic_add"
         offset, value = (
             (offset.expand(*extents), value.expand(*extents)) if adds else torch.broadcast_tensors(offset, value)

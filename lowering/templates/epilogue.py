@@ -11,11 +11,11 @@ from typing import Any
 from cutlass import Int32, Int64, cute
 from cutlass.cute.nvgpu import cpasync
 
-from ...dialects import kernel
-from ...dialects.kernel import SLAB_BYTES
+from ...dialects import kernel, scalar
+from ...dialects.tilings import SLAB_BYTES
 from . import tracing
 from .evaluator import Evaluator, Lanes, Point
-from .tiles import BITS, Tile, matrices, shared_tensor, swizzled
+from .tiles import BITS, Tile, matrices, shared_tensor, swizzle, swizzled
 from .tracing import SHARED, Memory, Value, lesser, raw, when
 
 SLAB_ROWS = 16
@@ -33,15 +33,20 @@ class Run:
 
 @dataclass(frozen=True)
 class Slab:
-    """A piece of the tile that one warp holds. `row` and `column` count slabs."""
+    """A piece of the tile that one warp holds. Its runs count accumulators within its own `registers`."""
 
-    row: Int32
-    column: int
+    top: Value
+    left: Value
     runs: tuple[Run, ...]
+    registers: range
 
 
 def slab_columns(op: kernel.GemmOp) -> int:
-    return 64 if op.tile_n % 64 == 0 and all(op.buffers[buffer].bytes == 2 for buffer in op.tiled) else 32
+    return 64 if op.tiling.warp_columns % 64 == 0 and all(op.buffers[buffer].bytes <= 2 for buffer in op.tiled) else 32
+
+
+def amax_buffers(op: kernel.GemmOp) -> list[int]:
+    return [inner.buffer for inner in op.block.ops if isinstance(inner, scalar.StoreOp) and inner.combine == "amax"]
 
 
 def _staging_layout(op: kernel.GemmOp, buffer: int) -> Any:
@@ -72,15 +77,14 @@ def describe_results(op: kernel.GemmOp, addresses: Sequence[Int64], sizes: Seque
 
 
 class _Staging:
-    """One slab in shared memory, under TMA's swizzle: bits 7 and up of an address flip bits 4 and up."""
+    """One slab in shared memory, under TMA's swizzle."""
 
     def __init__(self, pointer: Any, kind: Any, columns: int) -> None:
         self.pointer, self.size = pointer, tracing.byte_width(kind)
         self.memory, self.row_bytes = Memory.at(Int32(pointer.toint()), kind, SHARED), columns * self.size
 
     def offset(self, row: Value, column: Int32) -> Int32:
-        start = row * self.row_bytes
-        return (((column * self.size) ^ ((start >> 3) & (self.row_bytes - 16))) + start) >> (self.size // 2)
+        return swizzle(row * self.row_bytes, column * self.size, self.row_bytes) >> (self.size // 2)
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,24 @@ class _Element:
     row: Int32
     column: Int32
     accumulators: tuple[int, ...]
+
+
+class _Largest:
+    """A thread's running amax. Floats that are not negative have the order of their bits, with NaN above all."""
+
+    def __init__(self) -> None:
+        self.bits = raw(Int32(0))
+
+    def take(self, value: Value, inside: Value) -> None:
+        larger = self.bits
+        for lane in tracing.unpack(value):
+            larger = tracing.emit("arith.maxui", larger.type, larger, tracing.emit("arith.bitcast", larger.type, lane))
+        self.bits = tracing.select(inside, larger, self.bits)
+
+    def merge_into(self, memory: Memory) -> None:
+        bits = tracing.ptx("redux.sync.max.u32 $0, $1, 0xffffffff;", "=r,r", self.bits.type, self.bits, in_place=True)
+        with when(Int32(cute.arch.lane_idx()) == 0):
+            memory.atomic_max(0, bits)
 
 
 class Epilogue:
@@ -120,16 +142,16 @@ class Epilogue:
     def _split(self, slab: Slab, run: Run) -> list[_Element]:
         """Points past the matrix's edge repeat its last row or column, so loads need no branch."""
         op, tile, (_, m, n) = self.op, self.tile, self.body.sizes[:3]
-        row_key = (id(slab.row), id(run.row))
+        row_key = (id(slab.top), id(run.row))
         if row_key not in self._rows:
-            row = tile.m * op.tile_m + slab.row * SLAB_ROWS + run.row
+            row = tile.m * op.tile_m + slab.top + run.row
             self._rows[row_key] = raw(Int64(lesser(row, Int32(m) - 1))), row < Int32(m)
         row, row_inside = self._rows[row_key]
         elements: list[_Element] = []
         for start in range(0, len(run.accumulators), op.lanes):
-            key = (slab.column, id(run.column), start)
+            key = (id(slab.left), id(run.column), start)
             if key not in self._columns:
-                column = tile.n * op.tile_n + run.column + (slab.column * self.width + start)
+                column = tile.n * op.tile_n + run.column + (slab.left + start)
                 self._columns[key] = Lanes(raw(Int64(lesser(column, Int32(n) - op.lanes))), op.lanes), column < Int32(n)
             lanes, column_inside = self._columns[key]
             point, held = Point((self._batch, row, lanes, None)), run.accumulators[start : start + op.lanes]
@@ -141,16 +163,21 @@ class Epilogue:
             for value in self._side_loads:
                 self.body.value(value, element.point)
 
-    def run(self, accumulator: Callable[[int], Value], results: Sequence[tuple[Any, Any]], staging: Any) -> None:
+    def run(self, sums_of: Callable[[Slab], Sequence[Value]], results: Sequence[tuple[Any, Any]], staging: Any) -> None:
         """`staging` is this warp's own `op.slabs * SLAB_BYTES`."""
         op, body = self.op, self.body
         size = SLAB_ROWS * self.width * max((op.buffers[buffer].bytes for buffer in op.tiled), default=2)
         used, buffers = 0, op.slabs * SLAB_BYTES // size
+        largest = {store: _Largest() for store in body.stores if store.combine == "amax"}
+        stores = [store for store in body.stores if store not in largest]
         for number, (slab, elements) in enumerate(zip(self.slabs, self.elements, strict=True)):
+            sums = sums_of(slab)
             points = [
-                Point((*e.point.arguments[:3], tracing.pack([accumulator(i) for i in e.accumulators])))
-                for e in elements
+                Point((*e.point.arguments[:3], tracing.pack([sums[i] for i in e.accumulators]))) for e in elements
             ]
+            for store, so_far in largest.items():
+                for element, point in zip(elements, points, strict=True):
+                    so_far.take(body.value(store.operands[1], point), element.inside)
             for buffer, yielded in zip(op.tiled, body.yielded, strict=True):
                 values = [tracing.splat(body.value(yielded, point), op.lanes) for point in points]
                 if used == 0 or used >= buffers:  # the first wait covers the last tile's stores, which are long done
@@ -165,12 +192,14 @@ class Epilogue:
                     self._send(buffer, results[_by_tma(op).index(buffer)], staged, slab)
                 cute.arch.cp_async_bulk_commit_group()  # an empty group too, since the waits above count groups
                 used += 1
-            prepared = [[body.prepare_store(store, point) for store in body.stores] for point in points]
-            for element, outcomes in zip(elements, prepared, strict=True) if body.stores else ():
+            prepared = [[body.prepare_store(store, point) for store in stores] for point in points]
+            for element, outcomes in zip(elements, prepared, strict=True) if stores else ():
                 with when(element.inside):
-                    for store, outcome in zip(body.stores, outcomes, strict=True):
+                    for store, outcome in zip(stores, outcomes, strict=True):
                         body.store(store, *outcome, lanes=op.lanes)
             self._preload(number + self._ahead)
+        for store, so_far in largest.items():
+            so_far.merge_into(body.memory[store.buffer])
 
     def _send(self, buffer: int, result: tuple[Any, Any], staged: _Staging, slab: Slab) -> None:
         op, (atom, tensor) = self.op, result
@@ -180,19 +209,19 @@ class Epilogue:
         slabs = cute.local_tile(tensor, (SLAB_ROWS, self.width), (None, None, None))
         grouped = (cute.group_modes(each, 0, 2) for each in (source, slabs))
         shared, tiles = cpasync.tma_partition(atom, 0, cute.make_layout(1), *grouped)
-        row = self.tile.m * (op.tile_m // SLAB_ROWS) + slab.row
-        column = self.tile.n * (op.tile_n // self.width) + slab.column
+        row = self.tile.m * (op.tile_m // SLAB_ROWS) + tracing.quotient(Int32(slab.top), SLAB_ROWS)
+        column = self.tile.n * (op.tile_n // self.width) + tracing.quotient(Int32(slab.left), self.width)
         cute.copy(atom, shared[None, 0], tiles[None, row, column, self.tile.batch])
 
     def _copy_out(self, buffer: int, staged: _Staging, slab: Slab) -> None:
         """Neighbouring threads write neighbouring elements, which the accumulators' own order would not."""
         op, tile, sizes = self.op, self.tile, self.body.sizes
         row_stride, batch_stride = _strides(op, sizes, buffer)
-        top = tile.m * op.tile_m + slab.row * SLAB_ROWS
+        top = tile.m * op.tile_m + slab.top
         cute.arch.sync_warp()
         for start in range(0, self.width, kernel.WARP):
             in_slab = Int32(cute.arch.lane_idx()) + start
-            column = tile.n * op.tile_n + slab.column * self.width + in_slab
+            column = tile.n * op.tile_n + slab.left + in_slab
             rows = Int32(tracing.select(column < Int32(sizes[2]), Int32(sizes[1]) - top, Int32(0)))
             first = Int64(tile.batch) * batch_stride + Int64(top) * row_stride + Int64(column)
             for some in (range(row, row + _ROWS_IN_FLIGHT) for row in range(0, SLAB_ROWS, _ROWS_IN_FLIGHT)):

@@ -132,6 +132,8 @@ class Evaluator:
             return self._load(op, point, operands[0])
         if isinstance(op, scalar.UniformOp):
             return operands[0]
+        if isinstance(op, scalar.NarrowOp):
+            return _narrow(operands[0], op.dtype.name.removeprefix("f8"))
         if isinstance(op, scalar.CheckOp):
             holds = reduce(lambda a, b: emit("arith.andi", a.type, a, b), unpack(operands[0]))
             cf.assert_(holds, op.message)
@@ -153,3 +155,13 @@ class Evaluator:
         if op.access == "vector" and not point.first_lane_only:
             return memory.load(offset, next(held.count for held in point.arguments if isinstance(held, Lanes)))
         return pack([memory.load(place) for place in unpack(offset)])
+
+
+def _narrow(value: Value, form: str) -> Value:
+    """One instruction converts two, and puts its first operand in the upper byte."""
+    lanes, byte = unpack(value), scalar_type("i8")
+    text, narrowed = f"cvt.rn.satfinite.{form}x2.f32 $0, $1, $2;", list[Value]()
+    for pair in (lanes[start : start + 2] for start in range(0, len(lanes), 2)):
+        both = tracing.ptx(text, "=h,f,f", scalar_type("i16"), pair[-1], pair[0])
+        narrowed += unpack(tracing.llvm.bitcast(tracing.with_lanes(byte, 2), both))[: len(pair)]
+    return pack(narrowed)

@@ -1,6 +1,10 @@
-"""What every GEMM family shares: the host code, shared memory, and the warp that loads tiles by TMA."""
+"""What every GEMM family shares: the host code, shared memory, the warps' roles, and the loop over tiles.
+
+The first warpgroup feeds the other two. Its first warp loads by TMA, and the eight consumer warps run the epilogue.
+"""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import cutlass
@@ -8,110 +12,99 @@ from cutlass import Int32, Int64, cute
 from cutlass.cute.nvgpu import cpasync
 
 from ...dialects import kernel
-from ...dialects.kernel import GEMM_CONSUMER_WARPS, GEMM_TILE_K, SLAB_BYTES
+from ...dialects.kernel import WARP
+from ...dialects.tilings import CONSUMER_WARPS, SLAB_BYTES
 from . import tracing
-from .epilogue import describe_results
+from .epilogue import Epilogue, Slab, amax_buffers, describe_results, finish_stores
+from .evaluator import Evaluator
+from .operands import Operand, operands_of
 from .ring import Position, Ring
-from .tiles import ELEMENTS, Schedule, TileScheduler, matrices, shared_tensor, swizzled
-from .tracing import Launch, Template, Value, select, when
+from .tiles import Schedule, TileScheduler
+from .tracing import Launch, Template, Value, when
 
-
-class Factor:
-    """Operand A or B, as (rows or columns, K, batch)."""
-
-    def __init__(self, op: kernel.GemmOp, number: int) -> None:
-        self.number, self.stages, self.element = number, op.stages, ELEMENTS[op.buffers[number]]
-        self.k_major = op.b_k_major if number else op.a_k_major
-        self.outer = op.tile_n if number else op.tile_m
-        self.sharers = op.cluster_m if number else op.cluster_n
-        """How many blocks of the cluster need the same tile. Each loads its share for all."""
-        self.stage_bytes = self.outer * GEMM_TILE_K * self.element.width // 8
-
-    def layout(self) -> Any:
-        return swizzled(self.element, (self.outer, GEMM_TILE_K, self.stages), first_fast=not self.k_major)
-
-    def strides(self, sizes: Sequence[Int64]) -> tuple[Int64, Int64]:
-        return sizes[4 + 2 * self.number], sizes[5 + 2 * self.number]
-
-    def describe(self, addresses: Sequence[Int64], sizes: Sequence[Int64]) -> tuple[Any, Any]:
-        extents = (sizes[1 + self.number], sizes[3], sizes[0])
-        tensor = matrices(self.element, addresses[self.number], extents, self.strides(sizes), not self.k_major)
-        load = cpasync.CopyBulkTensorTileG2SMulticastOp() if self.sharers > 1 else cpasync.CopyBulkTensorTileG2SOp()
-        stage = cute.slice_(self.layout(), (None, None, 0))
-        atom, tiles = cpasync.make_tiled_tma_atom(
-            load, tensor, stage, (self.outer, GEMM_TILE_K), num_multicast=self.sharers
-        )
-        return atom, tiles
+GROUP_WARPS = 4
+GROUP_THREADS = GROUP_WARPS * WARP
+_REGISTERS = 504
+"""Of one thread from each of the three warpgroups, together."""
+_WORKING_REGISTERS = 44
+"""What a consumer needs beside its accumulators and side loads."""
 
 
 class Block:
     """One thread block's shared memory and schedule."""
 
-    def __init__(self, op: kernel.GemmOp, sizes: Sequence[Int64], schedule: Schedule, reading_warps: int) -> None:
-        self.factors, self.sizes = (Factor(op, 0), Factor(op, 1)), sizes
+    def __init__(self, op: kernel.GemmOp, sizes: Sequence[Int64], schedule: Schedule) -> None:
+        self.op, self.sizes, self.operands = op, sizes, operands_of(op)
         self.scheduler, self.k_tiles = TileScheduler(op, schedule), schedule.k_tiles
         self.warp = Int32(cute.arch.make_warp_uniform(cute.arch.warp_idx()))
-        free = cute.arch.get_dyn_smem(cutlass.Int8, alignment=1024)
-        self.stages: list[Any] = []
-        for factor in self.factors:
-            self.stages.append(shared_tensor(free, factor.element, factor.layout()))
-            free = free + factor.stage_bytes * op.stages
-        self._staging, self._staging_bytes = free, op.slabs * SLAB_BYTES
-        barriers = cute.recast_ptr(free + GEMM_CONSUMER_WARPS * self._staging_bytes, dtype=Int64)
-        self.ring = Ring(barriers, op.stages, reading_warps, self.scheduler.cluster)
+        self.consumer = self.warp - GROUP_WARPS
+        self._free = cute.arch.get_dyn_smem(cutlass.Int8, alignment=1024)
+        self.stages = [self._take(factor.stage_bytes * op.stages) for factor in self.operands[:2]]
+        """For each operand, where its first stage lies. Whatever is swizzled comes first, and so stays aligned."""
+        self._staging = self._take(CONSUMER_WARPS * op.slabs * SLAB_BYTES)
+        self.stages += [self._take(scales.stage_bytes * op.stages) for scales in self.operands[2:]]
 
-    def staging(self, consumer_warp: Int32) -> Any:
-        return self._staging + cute.assume(consumer_warp * self._staging_bytes, divby=SLAB_BYTES)
+    def _take(self, size: int) -> Any:
+        start, self._free = self._free, self._free + size
+        return start
 
-    def prepare(self, atoms: Sequence[Any]) -> None:
-        with when(self.warp == 0):
-            for atom in atoms:
-                cpasync.prefetch_descriptor(atom)
-        with when(self.warp == 1):
-            self.ring.initialise()
+    def words(self, count: int) -> Any:
+        return cute.recast_ptr(self._take(8 * count), dtype=Int64)
+
+    def staging(self) -> Any:
+        return self._staging + cute.assume(self.consumer * (self.op.slabs * SLAB_BYTES), divby=SLAB_BYTES)
+
+    def synchronise(self, relaxed: bool = False) -> None:
+        """All threads of the cluster."""
         if self.scheduler.cluster > 1:
-            cute.arch.cluster_arrive_relaxed()
+            cute.arch.cluster_arrive_relaxed() if relaxed else cute.arch.cluster_arrive()
             cute.arch.cluster_wait()
         else:
             cute.arch.sync_threads()
 
-    def produce(self, operands: Sequence[tuple[Any, Any]]) -> None:
-        """One warp loads every K tile of every output tile of this block, in order."""
-        ring, scheduler = self.ring, self.scheduler
 
-        def load_tile(number: Int32, stage: Int32, phase: Int32) -> list[Value]:
-            tile = scheduler.tile(number)
-            copies = [
-                self._partition(f, *operands[f.number], (tile.m, tile.n)[f.number], tile.batch) for f in self.factors
-            ]
+class MainLoop:
+    """All that a family supplies. Every thread makes one, and each role calls its own methods."""
 
-            def load_stage(k: Int32, stage: Int32, phase: Int32) -> list[Value]:
-                at = Position(stage, phase)
-                ring.await_empty(at)
-                ring.expect(at, sum(factor.stage_bytes for factor in self.factors))
-                for factor, (atom, _), (shared, tiles) in zip(self.factors, operands, copies, strict=True):
-                    multicast = {"mcast_mask": cutlass.Int16(2**factor.sharers - 1)} if factor.sharers > 1 else {}
-                    cute.copy(atom, tiles[None, k], shared[None, stage], tma_bar_ptr=ring.full + stage, **multicast)
-                at = ring.next(at)
-                return [at.stage, at.phase]
+    feeder_registers = 24
+    fragment_registers = 0
+    """What a consumer holds of the factors."""
 
-            return tracing.loop(0, self.k_tiles, 1, [stage, phase], load_stage)
+    def __init__(self, block: Block, releases: int) -> None:
+        """A stage is empty again after `releases` arrivals."""
+        self.op, self.block = block.op, block
+        self.ring = Ring(block.words(2 * self.op.stages), self.op.stages, releases, block.scheduler.cluster)
+        self.rings = [self.ring]
 
-        first, step = scheduler.turns()
-        ring.drain(Position(*tracing.loop(first, scheduler.count, step, [Int32(0), Int32(0)], load_tile)))
+    def prepare(self) -> None:
+        """In all threads, once the barriers are ready."""
 
-    def _partition(self, factor: Factor, atom: Any, tensor: Any, outer: Int32, batch: Int32) -> tuple[Any, Any]:
-        own_batch = Int32(select(factor.strides(self.sizes)[1] == 0, Int32(0), batch))
-        tiles = cute.local_tile(tensor, (factor.outer, GEMM_TILE_K), (outer, None, own_batch))
-        share = self.scheduler.rank() if factor.sharers > 1 else 0
-        stages = cute.group_modes(self.stages[factor.number], 0, 2)
-        return cpasync.tma_partition(
-            atom, share, cute.make_layout(factor.sharers), stages, cute.group_modes(tiles, 0, 2)
-        )
+    def issue(self) -> None:
+        """In the feeding warpgroup, beside the loads."""
+
+    def start(self) -> tuple[Int32, Int32, Position]:
+        """A consumer's first tile, the distance to its next, and where it waits first."""
+        return *self.block.scheduler.turns(), Position.first()
+
+    def slabs(self) -> list[Slab]:
+        """The parts of the tile that this consumer warp holds."""
+        raise NotImplementedError
+
+    def multiply(self, at: Position) -> Position:
+        """Returns when a tile's sums are there, with where to wait for the next."""
+        raise NotImplementedError
+
+    def sums(self, slab: Slab) -> Sequence[Value]:
+        """Each slab is asked for once, in order."""
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        """In all threads."""
 
 
 class GemmTemplate(Template):
-    threads: int
+    main_loop: Any
+    """Makes a `MainLoop` of a `Block`."""
 
     def __init__(self, op: kernel.GemmOp, chained: bool) -> None:
         super().__init__(chained)
@@ -120,12 +113,82 @@ class GemmTemplate(Template):
     def host(self, addresses: Sequence[Int64], sizes: Sequence[Int64], sm_count: Int32) -> Launch:
         op = self.op
         scheduler = TileScheduler(op, Schedule.of(op, sizes))
-        operands = [Factor(op, number).describe(addresses, sizes) for number in range(2)]
+        operands = [operand.describe(addresses, sizes) for operand in operands_of(op)]
         return Launch(
             scheduler.blocks(sm_count),
-            self.threads,
+            3 * GROUP_THREADS,
             extra=(scheduler.schedule, operands, describe_results(op, addresses, sizes)),
-            shared_bytes=kernel.gemm_shared_bytes(op.tile_m, op.tile_n, op.stages, op.slabs),
+            shared_bytes=op.tiling.shared_bytes,
             cluster=scheduler.cluster,
             blocks_per_sm=1,
+            cleared=[addresses[buffer] for buffer in amax_buffers(op)],
         )
+
+    def device(self, addresses: Sequence[Int64], sizes: Sequence[Int64], *extra: Any) -> None:
+        op, (schedule, operands, results) = self.op, extra
+        block = Block(op, sizes, schedule)
+        loop: MainLoop = self.main_loop(block)
+        with when(block.warp == 0):
+            for atom, _ in (*operands, *results):
+                cpasync.prefetch_descriptor(atom)
+        with when(block.warp == 1):
+            for ring in loop.rings:
+                ring.initialise()
+        block.synchronise(relaxed=True)
+        loop.prepare()
+        self.await_previous_kernel()
+        registers = (_REGISTERS - loop.feeder_registers) // 2
+
+        def feed() -> None:
+            cute.arch.setmaxregister_decrease(loop.feeder_registers)
+            with when(block.warp == 0):
+                _load_tiles(block, loop.ring, operands)
+            loop.issue()
+
+        def consume() -> None:
+            cute.arch.setmaxregister_increase(registers)
+            spare = registers - _WORKING_REGISTERS - op.tiling.accumulator_registers - loop.fragment_registers
+            _consume_tiles(loop, Evaluator(op, op.block, addresses, sizes), results, spare)
+
+        tracing.either(block.warp < GROUP_WARPS, feed, consume)
+        loop.finish()
+
+
+def _load_tiles(block: Block, ring: Ring, described: Sequence[tuple[Any, Any]]) -> None:
+    """One warp loads every K tile of every output tile of this block, in order."""
+    op, scheduler = block.op, block.scheduler
+    arriving = op.tiling.stage_bytes * (1 + op.paired)
+
+    def load_stage(copies: Sequence[tuple[Operand, Any, Any, Any]], k: Int32, at: Position) -> Position:
+        ring.await_empty(at)
+        with when(scheduler.rank() == 0 if op.paired else True):
+            ring.expect(at, arriving)
+        for operand, atom, stages, boxes in copies:
+            multicast = {"mcast_mask": cutlass.Int16(2**operand.sharers - 1)} if operand.sharers > 1 else {}
+            cute.copy(atom, boxes[None, k], stages[None, at.stage], tma_bar_ptr=ring.full + at.stage, **multicast)
+        return ring.next(at)
+
+    def load_tile(number: Int32, at: Position) -> Position:
+        tile = scheduler.tile(number)
+        copies = [
+            (operand, own[0], *operand.partition(own, pointer, block.sizes, tile, scheduler.rank()))
+            for operand, own, pointer in zip(block.operands, described, block.stages, strict=True)
+        ]
+        return at.through(0, block.k_tiles, 1, partial(load_stage, copies))
+
+    first, step = scheduler.turns()
+    ring.drain(Position.first().through(first, scheduler.count, step, load_tile))
+
+
+def _consume_tiles(loop: MainLoop, body: Evaluator, results: Sequence[tuple[Any, Any]], spare_registers: int) -> None:
+    block = loop.block
+
+    def consume(number: Int32, at: Position) -> Position:
+        epilogue = Epilogue(block.op, body, block.scheduler.tile(number), loop.slabs(), spare_registers)
+        following = loop.multiply(at)
+        epilogue.run(loop.sums, results, block.staging())
+        return following
+
+    first, step, at = loop.start()
+    at.through(first, block.scheduler.count, step, consume)
+    finish_stores()

@@ -1,17 +1,26 @@
-"""The ring of shared-memory stages between a TMA producer and its consumers."""
+"""A ring of buffers between a producer and its consumers."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from cutlass import Int32, cute
 
-from .tracing import Value, divide, ptx, select, when
+from .tracing import Value, divide, loop, ptx, select, when
 
 
-@dataclass(frozen=True)
-class Position:
+class Position(NamedTuple):
     stage: Int32
     phase: Int32
+
+    @staticmethod
+    def first() -> "Position":
+        return Position(Int32(0), Int32(0))
+
+    def through(
+        self, start: Value, stop: Value, step: Value, body: Callable[[Any, "Position"], "Position"]
+    ) -> "Position":
+        """A loop whose body moves on from here."""
+        return Position(*loop(start, stop, step, self, lambda index, *at: body(index, Position(*at))))
 
 
 def _wait(barrier: Any, phase: Int32) -> None:
@@ -21,17 +30,17 @@ def _wait(barrier: Any, phase: Int32) -> None:
 
 
 class Ring:
-    """A stage is full once its bytes have arrived, and empty once every reading warp of the cluster has released it."""
+    """A stage is full once its bytes have arrived, and empty after so many `releases`, from all of the cluster."""
 
-    def __init__(self, barriers: Any, stages: int, reading_warps: int, cluster: int) -> None:
+    def __init__(self, barriers: Any, stages: int, releases: int, cluster: int) -> None:
         self.full, self.empty = barriers, barriers + stages
-        self.stages, self.reading_warps, self.cluster = stages, reading_warps, cluster
+        self.stages, self.releases, self.cluster = stages, releases, cluster
 
     def initialise(self) -> None:
         with cute.arch.elect_one():
             for stage in range(self.stages):
                 cute.arch.mbarrier_init(self.full + stage, 1)
-                cute.arch.mbarrier_init(self.empty + stage, self.reading_warps * self.cluster)
+                cute.arch.mbarrier_init(self.empty + stage, self.releases)
         cute.arch.mbarrier_init_fence()
 
     def next(self, at: Position) -> Position:

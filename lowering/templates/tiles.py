@@ -1,5 +1,6 @@
 """The persistent tile scheduler and the TMA descriptors, which every GEMM family shares."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,8 +12,14 @@ from cutlass.cute.nvgpu import warpgroup
 from ...dialects import dtypes, kernel
 from .tracing import Value, ceil_div, divide, lesser, ptx, quotient, select
 
-ELEMENTS = {dtypes.F16: cutlass.Float16, dtypes.BF16: cutlass.BFloat16}
-BITS = {2: cutlass.Uint16, 4: cutlass.Uint32}
+ELEMENTS = {
+    dtypes.F16: cutlass.Float16,
+    dtypes.BF16: cutlass.BFloat16,
+    dtypes.F8E4M3: cutlass.Float8E4M3FN,
+    dtypes.F8E5M2: cutlass.Float8E5M2,
+    dtypes.U8: cutlass.Uint8,
+}
+BITS = {1: cutlass.Uint8, 2: cutlass.Uint16, 4: cutlass.Uint32}
 """TMA stores only move bits."""
 
 
@@ -63,7 +70,7 @@ class Schedule(NamedTuple):
         group = lesser(group, rows)
         whole_bands, rest = divide(rows, group)
         divisors = map(Divisor.of, (rows * columns, group * columns, group, Int32(select(rest == 0, group, rest))))
-        return Schedule(batch * rows * columns, ceil_div(k, kernel.GEMM_TILE_K), columns, whole_bands, *divisors)
+        return Schedule(batch * rows * columns, ceil_div(k, op.tile_k), columns, whole_bands, *divisors)
 
 
 class TileScheduler:
@@ -118,10 +125,15 @@ def matrices(
 def swizzled(element: Any, shape: tuple[int, int, int], first_fast: bool) -> Any:
     """The shared-memory layout of `shape[2]` tiles, under the widest swizzle that fits their contiguous axis."""
     row_bytes = shape[0 if first_fast else 1] * element.width // 8
-    kind = warpgroup.SmemLayoutAtomKind[f"{'MN' if first_fast else 'K'}_SW{128 if row_bytes % 128 == 0 else 64}"]
+    kind = warpgroup.SmemLayoutAtomKind[f"{'MN' if first_fast else 'K'}_SW{math.gcd(row_bytes, 128)}"]
     return cute.tile_to_shape(
         warpgroup.make_smem_layout_atom(kind, element), shape, order=(1, 0, 2) if first_fast else (0, 1, 2)
     )
+
+
+def swizzle(row_start: Value, in_row: Value, row_bytes: int) -> Int32:
+    """Where a byte lies under `swizzled`: bits 7 and up of its offset flip bits 4 and up."""
+    return (in_row ^ ((row_start >> 3) & (row_bytes - 16))) + row_start
 
 
 def shared_tensor(pointer: Any, element: Any, layout: Any) -> Any:

@@ -89,15 +89,27 @@ def divide(left: Value, right: Value) -> tuple[Value, Value]:
     return whole, left - whole * right
 
 
-def ptx(text: str, constraints: str, kind: Any, *operands: Value) -> Value:
-    """Inline PTX. Without a result type it is there for its effect."""
+def ptx(text: str, constraints: str, kind: Any, *operands: Value, in_place: bool = False) -> Value:
+    """Inline PTX. Without a result type it is there for its effect. `in_place` keeps it from moving into a branch."""
     return llvm.inline_asm(
-        kind, [raw(operand) for operand in operands], text, constraints, has_side_effects=kind is None
+        kind, [raw(operand) for operand in operands], text, constraints, has_side_effects=in_place or kind is None
     )
+
+
+def ptx_results(text: str, kinds: Sequence[str], *operands: Value) -> list[Value]:
+    """Inline PTX on 32-bit registers, with several results. It stays in place, as a warp's instruction must."""
+    types, values = [*map(scalar_type, kinds)], [*map(raw, operands)]
+    letters = ["r" if isinstance(kind, ir.IntegerType) else "f" for kind in (*types, *(v.type for v in values))]
+    constraints = ",".join(f"={letter}" if n < len(types) else letter for n, letter in enumerate(letters))
+    results = llvm.inline_asm(llvm.StructType.get_literal(types), values, text, constraints, has_side_effects=True)
+    return [llvm.extractvalue(kind, results, [position]) for position, kind in enumerate(types)]
 
 
 @contextmanager
 def when(condition: Value) -> Iterator[None]:
+    if condition is True:
+        yield
+        return
     with ir.InsertionPoint(scf.IfOp(raw(condition)).then_block):
         yield
         scf.YieldOp([])
@@ -157,6 +169,11 @@ class Memory:
         operator = llvm.AtomicBinOp.add if isinstance(self.kind, ir.IntegerType) else llvm.AtomicBinOp.fadd
         llvm.atomicrmw(operator, self.address(offset), value, llvm.AtomicOrdering.monotonic, syncscope="device")
 
+    def atomic_max(self, offset: Value, bits: Value) -> None:
+        llvm.atomicrmw(
+            llvm.AtomicBinOp.umax, self.address(offset), bits, llvm.AtomicOrdering.monotonic, syncscope="device"
+        )
+
     def _alignment(self, lanes: int) -> int:
         return min(lanes * byte_width(self.kind), 16)
 
@@ -171,6 +188,8 @@ class Launch:
     shared_bytes: int | None = None
     cluster: int = 1
     blocks_per_sm: int = 0
+    cleared: Sequence[Int64] = ()
+    """The addresses of 32-bit words that a small kernel zeroes first."""
 
 
 class Template:
@@ -197,9 +216,17 @@ class Template:
         def kernel(addresses: Any, sizes: Any, extra: Any) -> None:
             self.device(addresses, sizes, *extra)
 
+        @cute.kernel(preprocess=False)
+        def clear(addresses: Any) -> None:
+            self.await_previous_kernel()
+            for address in addresses:
+                Memory.at(address, scalar_type("i32")).store(0, raw(Int32(0)))
+
         @cute.jit(preprocess=False)
         def launch(addresses: Any, sizes: Any, sm_count: Int32, stream: Any) -> None:
             config = self.host(addresses, sizes, sm_count)
+            if config.cleared:
+                clear(config.cleared).launch(grid=[1, 1, 1], block=[1, 1, 1], use_pdl=self.chained, stream=stream)
             kernel(addresses, sizes, config.extra).launch(
                 grid=[Int32(config.blocks), 1, 1],
                 block=[config.threads, 1, 1],
@@ -211,5 +238,6 @@ class Template:
                 stream=stream,
             )
 
-        kernel.set_name_prefix(name, remove_cutlass_symbol=True, keep_mangled_name=False)
+        for each, prefix in ((kernel, name), (clear, f"{name}_clear")):
+            each.set_name_prefix(prefix, remove_cutlass_symbol=True, keep_mangled_name=False)
         return launch

@@ -33,14 +33,14 @@ class Gate:
     target: Target
     prefer: str = ""
     """An engine that gets whatever it accepts, whatever that costs."""
-    without: str = ""
+    without: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         if self.prefer and self.prefer not in ENGINES:
             raise InvalidError(f"there is no engine {self.prefer!r} to prefer; choose one of {', '.join(ENGINES)}")
 
     def answers(self, op: Operation) -> dict[str, Offer | Refusal]:
-        able = (e for e in ENGINES.values() if e.name != self.without and isinstance(op, e.capabilities.ops))
+        able = (e for e in ENGINES.values() if e.name not in self.without and isinstance(op, e.capabilities.ops))
         return {engine.name: engine.offer(op, self.target) for engine in able}
 
     def choose(self, op: Operation) -> Verdict:
@@ -78,6 +78,9 @@ def offer_for(dispatch: DispatchOp, target: Target) -> Offer:
         raise UnsupportedError(f"{engine.name} {'; '.join(answer.reasons)}", dispatch)
     for op in others if engine.name != "aten" else ():
         joins = not is_anchor(op) or (isinstance(op, cudnn.RowOp) and isinstance(anchor, cudnn.RowOp))
+        joins = joins or (
+            isinstance(op, cudnn.ReduceOp) and engine.name == "gemm" and engine.fuses(anchor, op, op.result)
+        )
         takes = engine.evaluates_bodies or isinstance(op, cudnn.PointwiseOp | cudnn.ConstantOp | cudnn.ByValueOp)
         dispatch.require(joins and takes, f"{engine.name} cannot fuse {op.name} to {anchor.name}")
     return answer

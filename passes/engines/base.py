@@ -58,6 +58,10 @@ class Engine:
     def configure(self, anchor: Operation, target: Target, fused: Sequence[Operation]) -> Offer:
         raise NotImplementedError
 
+    def offers(self, anchor: Operation, target: Target, fused: Sequence[Operation]) -> list[Offer]:
+        """Every configuration that is worth timing, the likeliest first."""
+        return [self.configure(anchor, target, fused)]
+
     def fuses(self, anchor: Operation, op: cudnn.TensorOp, chained: SSAValue) -> bool:
         """Whether `op`, which reads the dispatch's value `chained`, can run inside the dispatch."""
         return self.evaluates_bodies
@@ -79,11 +83,11 @@ class Engine:
         if target.cudnn_version < able.cudnn_from:
             yield f"needs cuDNN {'.'.join(map(str, able.cudnn_from))} or later, and the target has {target.cudnn}"
         if able.dtypes is not None and (dtype := tensor_of(anchor.operands[0]).dtype) not in able.dtypes:
-            yield f"takes {' or '.join(map(str, able.dtypes))}, not {dtype}"
+            yield f"takes {', '.join(map(str, able.dtypes))}, not {dtype}"
 
 
 def flops(op: Operation) -> float:
-    if isinstance(op, cudnn.ProductOp):
+    if isinstance(op, cudnn.ProductOp | cudnn.ScaledMatmulOp):
         return 2.0 * hint(op.output.numel) * hint(op.depth)
     if isinstance(op, cudnn.AttentionOp):
         passes = 1 if isinstance(op, cudnn.SdpaOp) else 2.5

@@ -13,6 +13,7 @@ from .base import LAUNCH_SECONDS, PLAIN_FLOPS, Capabilities, Engine, Offer, roof
 from .layout_rules import Exactly, LayoutRule
 
 MOST_POOL_TAPS = 32
+_TILE = 64
 
 
 class LoopEngine(Engine):
@@ -41,7 +42,13 @@ class MatmulEngine(Engine):
             fills and anchor.inputs[0].dtype.bytes <= 4 and hint(anchor.output.numel) >= 128 * 128 * target.typical_sms
         )
         knobs = (("tile", 128),) if fills else ()
-        return Offer(2 * LAUNCH_SECONDS + roofline_seconds(anchor, target, PLAIN_FLOPS), knobs)
+        rows = hint(anchor.output.shape[-2]) if isinstance(anchor, cudnn.MatmulOp) else _TILE
+        used = min(rows / _TILE, hint(anchor.output.numel) / (_TILE**2 * target.typical_sms), 1) or 1
+        return Offer(2 * LAUNCH_SECONDS + roofline_seconds(anchor, target, PLAIN_FLOPS * used), knobs)
+
+    def offers(self, anchor: Operation, target: Target, fused: Sequence[Operation]) -> list[Offer]:
+        first = self.configure(anchor, target, fused)
+        return [first, Offer(first.seconds, (("tile", _TILE if first.knobs else 2 * _TILE),))]
 
     def operand_rule(self, anchor: Operation, op: Operation, position: int) -> LayoutRule | None:
         """Each element of a factor is read many times, so nothing is computed on the way."""

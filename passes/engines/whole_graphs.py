@@ -47,7 +47,7 @@ def _objections_to_form(op: Operation) -> Iterator[str]:
     if isinstance(op, cudnn.ConstantOp):
         if op.output.numel != 1 or op.dtype not in (F32, I32):
             yield "takes a constant only as one f32 or i32"
-    elif not isinstance(op, _FORMS):
+    elif not isinstance(op, _FORMS) or isinstance(op, cudnn.ScaledMatmulOp):
         yield f"has no form of {op.name}"
     elif isinstance(op, cudnn.PointwiseOp):
         if op.mode not in POINTWISE_MODES or (op.mode.startswith("bitwise") and op.compute_dtype != BOOL):

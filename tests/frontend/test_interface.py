@@ -15,6 +15,7 @@ import pytest
 from cudnnc.dialects.errors import InvalidError
 from cudnnc.frontends import cudnn
 from cudnnc.frontends.cudnn import enums, knobs
+from cudnnc.passes.engines.knobs import CUDNN_CHOOSES, ENGINE_IDS, TEMPLATE_KNOBS
 
 PARAMETERS = """
 __init__: name io_data_type intermediate_data_type compute_data_type handle sm_count sm_version kernel_cache
@@ -147,11 +148,11 @@ knob_type: NOT_SET=0 SWIZZLE=1 TILE_SIZE=2 EDGE=3 MULTIPLY=4 SPLIT_K_BUF=5 TILEK
     SPLIT_H=40 WINO_TILE=41 CTA_SPLIT_K_MODE=42 SLICED=43 SPLIT_RS=44 SINGLEBUFFER=45 LDGC=46 NUM_C_PER_BLOCK=47
     SCHED_POLICY=1000 PACK_GQA=1001 SPLIT_KV=1002 PIPELINE_ARCH=1003 MMA_TILE_M=1004 MMA_TILE_N=1005 MMA_TILE_K=1006
     CTA_GROUP=1007 WARPS_M=1008 WARPS_N=1009 CLUSTER_K_REDUCE=1010 KV_CHUNK_SPLIT=1011 SPLIT_KV_RUNTIME=1012
-    PINGPONG=2000 SLABS=2001 LANES=2002 ROW_THREADS=2003 UNROLL=2004 RESIDENT=2005 ACROSS=2006
+    PINGPONG=2000 SLABS=2001 LANES=2002 ROW_THREADS=2003 UNROLL=2004 RESIDENT=2005 ACROSS=2006 PAIRED=2007
 """
 TEMPLATE_KNOB_NAMES = """
 gemm: tile_m=TILE_M tile_n=TILE_N pingpong=PINGPONG cluster_m=TILE_CGA_M cluster_n=TILE_CGA_N stages=STAGES
-    slabs=SLABS group=SWIZZLE
+    slabs=SLABS group=SWIZZLE tile_k=TILEK paired=PAIRED
 matmul: tile=TILE_SIZE
 loop: threads=BLOCK_SIZE lanes=LANES row_threads=ROW_THREADS unroll=UNROLL resident=RESIDENT across=ACROSS
 """
@@ -198,9 +199,9 @@ def test_enums_keep_their_names_and_integers():
 
 
 def test_engines_keep_their_ids_and_knobs():
-    assert knobs.ENGINE_IDS == {"gemm": 30000, "matmul": 30001, "loop": 30002}
-    assert (knobs.CUDNN_CHOOSES, knobs.SPLIT) == (-1, 30100)
-    found = {name: {key: each.type.name for key, each in own.items()} for name, own in knobs.TEMPLATE_KNOBS.items()}
+    assert ENGINE_IDS == {"gemm": 30000, "matmul": 30001, "loop": 30002}
+    assert (CUDNN_CHOOSES, knobs.SPLIT) == (-1, 30100)
+    found = {name: {key: each.public_name for key, each in own.items()} for name, own in TEMPLATE_KNOBS.items()}
     assert found == assignments(TEMPLATE_KNOB_NAMES)
 
 

@@ -5,7 +5,8 @@ import torch
 import torch.nn.functional as F
 
 from cudnnc.frontends import cudnn
-from cudnnc.frontends.cudnn.knobs import ENGINE_IDS, SPLIT
+from cudnnc.frontends.cudnn.knobs import SPLIT
+from cudnnc.passes.engines.knobs import ENGINE_IDS
 
 from .harness import DEVICE, Case, assert_close, poisoned
 

@@ -214,3 +214,19 @@ DECLINED = {
 @pytest.mark.parametrize("words", BAD_INPUT | DECLINED)
 def test_bad_input_names_the_node(words):
     assert_refused((BAD_INPUT | DECLINED)[words], UNSUPPORTED if words in DECLINED else ValueError, words)
+
+
+@pytest.mark.parametrize(("kind", "scale_kind", "size"), [(E5M2, E8M0, 32), (FP4, E4M3, 16)])
+@pytest.mark.parametrize("sm_version", [None, 100, 120])
+def test_a_product_of_tiled_scales_is_one_kernel_on_blackwell(kind, scale_kind, size, sm_version):
+    case, factors, values = Case(sm_version=sm_version), [], []
+    for dim, axis in (((2, 130, 256), 2), ((2, 256, 48), 1)):
+        codes, scales = quantized(torch.randn(dim), axis, size, kind, scale_kind)
+        stored = stored_input(case, codes, kind, axis), stored_input(case, scales, scale_kind, axis, is_tiled=True)
+        factors.append(case.graph.block_scale_dequantize(*stored, block_size=[1, size] if axis == 2 else [size, 1]))
+        values.append(decode(codes, kind) * decode(scales, scale_kind).repeat_interleave(size, axis))
+    product = case.graph.matmul(*factors).set_output(True)
+    if sm_version:
+        assert [(each.template, each.name) for each in case.graph.explain().dispatches] == [("gemm", "scaled_matmul")]
+    else:
+        check(case, {product: values[0] @ values[1]})

@@ -44,14 +44,15 @@ def assert_meets_contract(ours, eager, reference):
         if not peer.is_floating_point() or not peer.numel():
             assert torch.equal(got, peer)
             continue
+        dtype, got, peer = peer.dtype, got.double(), peer.double()
         want, finite = want.detach().double().to(peer.device), peer.isfinite()
         torch.testing.assert_close(got[~finite], peer[~finite], equal_nan=True)
         if finite.any():
             errors = [(each.detach().double() - want)[finite].abs() for each in (got, peer)]
             for measure in (torch.max, lambda values: values.square().mean().sqrt()):
-                ulp = torch.finfo(peer.dtype).eps * measure(want[finite].abs())
+                ulp = torch.finfo(dtype).eps * measure(want[finite].abs())
                 # Where eager is the reference itself, there is no error of its own to double.
-                allowed = 2 * measure(errors[1]) + ulp * (64 if peer.dtype == torch.float64 else 1)
+                allowed = 2 * measure(errors[1]) + ulp * (64 if dtype == torch.float64 else 1)
                 assert measure(errors[0]) <= allowed, (
                     f"error {measure(errors[0]):.3g}, eager's {measure(errors[1]):.3g}"
                 )

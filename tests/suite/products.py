@@ -48,29 +48,35 @@ for engine in ("gemm", "cudnn", "matmul"):
         prefer=engine,
     )
 
-# Several waves of tiles, more K tiles than stages, and edges on every axis.
+
+def tile_case(family, number, **knobs):
+    """Several waves of tiles, more K tiles than stages, and edges on every axis."""
+    case(
+        f"tile-{family}-{'-'.join(f'{name}={value}' for name, value in knobs.items())}",
+        lambda a, b, c: torch.baddbmm(c, a, b),
+        lambda: (
+            *((rand(9, 600, 648).mT, rand(9, 600, 552)) if number % 2 else (rand(9, 648, 600), rand(9, 552, 600).mT)),
+            rand(552),
+        ),
+        "gemm",
+        family=family,
+        knobs={"gemm": knobs},
+    )
+
+
+CLUSTERS = [{"cluster_m": m, "cluster_n": n} for m, n in [(1, 1), (2, 1), (1, 2)]]
 TILES = [(128, 256, 0), (128, 192, 0), (128, 128, 0), (128, 96, 0), (128, 64, 0), (256, 128, 0)]
 TILES += [(128, 192, 1), (128, 128, 1), (64, 256, 1), (64, 128, 1), (64, 64, 1), (64, 32, 1)]
-for number, (tile_m, tile_n, pingpong) in enumerate(TILES):
-    for cluster_m, cluster_n in [(1, 1), (2, 1), (1, 2)]:
-        knobs = {
-            "tile_m": tile_m,
-            "tile_n": tile_n,
-            "pingpong": pingpong,
-            "cluster_m": cluster_m,
-            "cluster_n": cluster_n,
-        }
-        transposed = (number + cluster_m + 2 * cluster_n) % 2
-        case(
-            f"tile-{tile_m}x{tile_n}-{'pingpong' if pingpong else 'cooperative'}-{cluster_m}x{cluster_n}",
-            lambda a, b, c: torch.baddbmm(c, a, b),
-            lambda t=transposed: (
-                *((rand(9, 600, 648).mT, rand(9, 600, 552)) if t else (rand(9, 648, 600), rand(9, 552, 600).mT)),
-                rand(552),
-            ),
-            "gemm",
-            knobs={"gemm": knobs},
-        )
+for number, (m, n, pingpong) in enumerate(TILES):
+    for turn, cluster in enumerate(CLUSTERS):
+        tile_case("sm90", number + turn, tile_m=m, tile_n=n, pingpong=pingpong, **cluster)
+for number, n in enumerate((64, 128, 192, 256)):
+    for turn, cluster in enumerate([*CLUSTERS, CLUSTERS[1]]):
+        tile_case("sm100", number + turn, tile_n=n, paired=int(turn == 3), **cluster)
+# Those of 128 rows give each warp the part of the tile that it has on sm100.
+for number, (m, n) in enumerate([(64, 64), (64, 128), (128, 64), (128, 128), (128, 192), (128, 256)]):
+    for turn, k in enumerate((32, 64) if n < 256 else (32,)):
+        tile_case("sm120", number + turn, tile_m=m, tile_n=n, tile_k=k)
 
 for dtype in (F32, F64):
     case(f"linear_gelu-{str(dtype)[6:]}", linear_gelu, linear(130, 70, 300, dtype), "matmul")

@@ -233,7 +233,7 @@ kernel.gemm @k() {buffers = [f16, bf16, f32], sizes = 32, family = "sm90", a_k_m
 cudnn.graph @main() {
   cudnn.return()
 }
-// CHECK: error: invalid: {{.*}}errors_callees.mlir:[[# @LINE + 1]]: kernel.gemm: multiplies f16 or bf16
+// CHECK: error: invalid: {{.*}}errors_callees.mlir:[[# @LINE + 1]]: kernel.gemm: multiplies f16, bf16 or 8-bit floats
 kernel.gemm @k() {buffers = [f32, f32, f32], sizes = 32, family = "sm90", a_k_major = true, b_k_major = true, tiled = [], tile_m = 128, tile_n = 64, stages = 2} epilogue(%b: i64, %r: i64, %c: i64, %sum: f32) {
   scalar.yield()
 }
@@ -273,7 +273,7 @@ kernel.gemm @k() {buffers = [f16, f16, f32], sizes = 32, family = "sm90", a_k_ma
 cudnn.graph @main() {
   cudnn.return()
 }
-// CHECK: error: invalid: {{.*}}errors_callees.mlir:[[# @LINE + 1]]: kernel.gemm: clusters and lanes go up to
+// CHECK: error: invalid: {{.*}}errors_callees.mlir:[[# @LINE + 1]]: kernel.gemm: clusters go up to
 kernel.gemm @k() {buffers = [f16, f16, f32], sizes = 32, family = "sm90", a_k_major = true, b_k_major = true, tiled = [], tile_m = 128, tile_n = 64, stages = 2, cluster_m = 64} epilogue(%b: i64, %r: i64, %c: i64, %sum: f32) {
   scalar.yield()
 }

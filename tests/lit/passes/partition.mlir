@@ -63,7 +63,7 @@ cudnn.graph @no_cycle(%x: !cudnn.tensor<[512, 512], bf16>) {
 
 // CHECK-LABEL: @true_f32(
 // CHECK-NEXT: engine = "matmul"
-// CHECK-SAME: gemm: takes bf16 or f16, not f32
+// CHECK-SAME: gemm: takes bf16, f16, f8e4m3, f8e5m2, u8, not f32
 // CHECK-SAME: cudnn: its f32 matmuls round to TF32
 cudnn.graph @true_f32(%x: !cudnn.tensor<[64, 64], f32>) {
   %y = cudnn.matmul(%x, %x) : !cudnn.tensor<*, *>

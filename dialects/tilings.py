@@ -1,0 +1,129 @@
+"""How a GEMM's tile sits on each family's hardware: what it needs of shared and tensor memory, and what is allowed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+SHARED_BYTES = {"sm90": 227 * 1024, "sm100": 227 * 1024, "sm120": 99 * 1024}
+"""That one block may use, by family."""
+PROVEN_FAMILIES = ("sm90",)
+"""The project has run these on their own hardware. A kernel of any other must pass a check before its first use."""
+
+CONSUMER_WARPS = 8
+SLAB_BYTES = 2048
+"""One warp's staging buffer for a TMA store: 16 rows of 128 bytes."""
+MMA_BYTES = 32
+"""Of K, in one MMA instruction of any family and dtype."""
+MOST_STAGES = 8
+TENSOR_COLUMNS = 512
+
+SCALE_ROWS, SCALE_COLUMNS, SCALE_LINES = 128, 4, 32
+SCALE_ATOM = SCALE_ROWS * SCALE_COLUMNS
+"""Block scales come in atoms of 128 rows by 4 blocks. Line `i` of an atom holds its rows `i + 32 j`."""
+BLOCK_BYTES = {"mxfp8": 32, "nvfp4": 8}
+"""How many bytes of a row share a scale."""
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """One block's tile. `tile_k` counts stored elements, so a pair of 4-bit floats is one."""
+
+    family: str
+    element_bytes: int
+    tile_m: int
+    tile_n: int
+    tile_k: int
+    cluster_m: int = 1
+    cluster_n: int = 1
+    pingpong: bool = False
+    paired: bool = False
+    slabs: int = 2
+    stages: int = 2
+    scaling: str | None = None
+    promotes: bool = False
+
+    @property
+    def cluster(self) -> int:
+        return self.cluster_m * self.cluster_n
+
+    @property
+    def row_bytes(self) -> int:
+        return self.tile_k * self.element_bytes
+
+    @property
+    def held_rows(self) -> tuple[int, int]:
+        """Of A and of B, in one block's shared memory. Paired blocks hold half of B each."""
+        return self.tile_m, self.tile_n // (1 + self.paired)
+
+    @property
+    def scale_atoms(self) -> int:
+        """Along K, in one stage."""
+        return self.row_bytes // (BLOCK_BYTES[self.scaling] * SCALE_COLUMNS) if self.scaling else 0
+
+    def scale_bytes(self, rows: int) -> int:
+        return rows // SCALE_ROWS * self.scale_atoms * SCALE_ATOM
+
+    @property
+    def stage_bytes(self) -> int:
+        return sum(self.held_rows) * self.row_bytes + self.scale_bytes(self.tile_m + self.tile_n)
+
+    @property
+    def shared_bytes(self) -> int:
+        """sm100 has two more pairs of barriers, and the address of its tensor memory."""
+        barriers = 2 * self.stages + (5 if self.family == "sm100" else 0)
+        return self.stage_bytes * self.stages + CONSUMER_WARPS * self.slabs * SLAB_BYTES + 8 * barriers
+
+    def with_most_stages(self) -> "Tiling":
+        deeper = (replace(self, stages=stages) for stages in range(MOST_STAGES, 1, -1))
+        return next((each for each in deeper if each.shared_bytes <= SHARED_BYTES[self.family]), self)
+
+    @property
+    def warp_columns(self) -> int:
+        """How many of the tile's columns one warp holds."""
+        return self.tile_n if self.family == "sm90" else self.tile_n // 2
+
+    @property
+    def warp_rows(self) -> int:
+        return self.tile_m // (8 if self.family == "sm90" and not self.pingpong else 4)
+
+    @property
+    def accumulator_registers(self) -> int:
+        """Of one thread, during the main loop. Promotion takes a second set for 16 of the warp's rows."""
+        return 0 if self.family == "sm100" else (self.warp_rows + 16 * self.promotes) * self.warp_columns // 32
+
+    def scale_columns(self, rows: int) -> int:
+        """Of tensor memory, where an atom takes four."""
+        return self.scale_bytes(rows) // SCALE_ATOM * SCALE_COLUMNS
+
+    @property
+    def accumulators(self) -> int:
+        """In tensor memory. With two, a tile's epilogue hides behind the next one's MMAs."""
+        return 2 if 2 * self.tile_n + self.scale_columns(self.tile_m + self.tile_n) <= TENSOR_COLUMNS else 1
+
+    @property
+    def tensor_columns(self) -> int:
+        """Allocations are powers of two."""
+        used = self.accumulators * self.tile_n + self.scale_columns(self.tile_m + self.tile_n)
+        return 1 << (used - 1).bit_length()
+
+    def problems(self) -> Iterator[str]:
+        is_hopper, room = self.family == "sm90", SHARED_BYTES[self.family]
+        if self.row_bytes not in (64, 128):
+            yield "'tile_k' makes rows of 64 or 128 bytes"
+        if is_hopper and (self.warp_rows not in (16, 32) or self.tile_m % 64 or self.tile_n % 32 or self.tile_n > 256):
+            yield "a consumer holds 64 or 128 rows of up to 256 columns, in multiples of 32"
+        if not is_hopper and self.tile_m not in ((128,) if self.family == "sm100" else (64, 128)):
+            yield "'tile_m' is 128, or on sm120 also 64"
+        if not is_hopper and (self.tile_n % 64 or self.tile_n > 256):
+            yield "'tile_n' goes up to 256, in multiples of 64"
+        if self.accumulator_registers > 208:
+            yield f"a thread's sums must fit in 208 registers, and take {self.accumulator_registers}"
+        if self.cluster > (1 if self.family == "sm120" else 2):
+            yield "clusters go up to 2, and sm120 has none"
+        if (self.pingpong or self.promotes) and not is_hopper:
+            yield "only sm90 has ping-pong consumers, and promotes its sums"
+        if self.paired and (self.family != "sm100" or self.cluster_m != 2):
+            yield "'paired' is for sm100, with a 'cluster_m' of 2"
+        if self.scaling and (is_hopper or self.tile_m % SCALE_ROWS or self.tile_n % SCALE_ROWS or not self.scale_atoms):
+            yield "block scales need sm100 or sm120, and tiles of whole atoms: 128 rows by 4 blocks"
+        if self.stages < 2 or self.shared_bytes > room:
+            yield f"needs 2 stages or more, and {self.shared_bytes} bytes must fit in {room}"

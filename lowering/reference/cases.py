@@ -1,0 +1,103 @@
+"""Makes the case for a GEMM's first-use check. `runtime.cases` describes it."""
+
+from collections.abc import Sequence
+
+import torch
+
+from ...dialects import kernel, scalar
+from ...dialects.sizes import hint, round_up
+from ...dialects.tensor import VECTOR_BYTES
+from ...dialects.tilings import BLOCK_BYTES, SCALE_COLUMNS, SCALE_ROWS
+from ...runtime import cases
+from ...runtime.program import Json
+from .bodies import BodyRunner
+from .kernels import run_kernel
+
+_FACTORS = (-1.0, -0.5, -0.25, 0.0, 0.125, 0.25, 0.5, 1.0)
+_OTHERS = (0.25, 0.5, 0.75, 1.0)
+_PAIRS, _POWERS_OF_TWO = tuple(range(3, 256, 7)), (125, 126, 127)
+_OVERHANG = 37
+_DISTINCT_ROWS = 13
+"""Of A, so that the answer deflates well. No fault in a layout moves a row by a multiple of it."""
+
+
+class _Reach(BodyRunner):
+    """Finds how much of each buffer a body touches, on memory that is all zeros and has no end."""
+
+    def __init__(self, op: kernel.GemmOp, sizes: Sequence[int]) -> None:
+        super().__init__(
+            [torch.zeros(1, dtype=getattr(torch, each.torch_name)) for each in op.buffers], sizes, op.lanes
+        )
+        self.memory, self.counts = [memory.expand(2**48) for memory in self.memory], [1] * len(op.buffers)
+        self.run(op.block, sizes[:3], torch.zeros(1, 1, 1))
+
+    def _check_access(self, op: scalar.MemoryOp, offset: torch.Tensor) -> None:
+        self.counts[op.buffer] = max(self.counts[op.buffer], int(offset.max()) + 1)
+
+    def _store(self, op: scalar.StoreOp, offset: torch.Tensor, value: torch.Tensor, extents: Sequence[int]) -> None:
+        self._check_access(op, offset)
+
+
+def case_for(op: kernel.GemmOp) -> Json:
+    """Four tiles with ragged edges, and more K tiles than stages. A body that scatters stays within the example."""
+    if not op.example:
+        return {"missing": "its IR has no example"}
+    rows, columns = op.tile_m * op.cluster_m + _OVERHANG, op.tile_n * op.cluster_n + _OVERHANG + op.lanes - 1
+    within = min(rows, op.example[1]), min(columns, op.example[2])
+    scatters = any(isinstance(inner, scalar.StoreOp) and inner.combine != "amax" for inner in op.block.ops)
+    reason = ""
+    for extents in [within] if scatters else [(rows, columns), within]:
+        try:
+            return _case(op, *extents)
+        except (AssertionError, IndexError) as error:
+            reason = str(error)
+    return {"missing": reason}
+
+
+def _case(op: kernel.GemmOp, m: int, n: int) -> Json:
+    sizes, spans = _sizes_and_spans(op, m, n)
+    written = {*op.tiled, *(inner.buffer for inner in op.block.ops if isinstance(inner, scalar.StoreOp))}
+    by_value = {inner.buffer for inner in op.block.ops if isinstance(inner, scalar.ImmediateOp)}
+    buffers: list[Json] = [
+        {"dtype": dtype.torch_name, "bytes": dtype.bytes, "count": max(count, spans.get(number, 0))}
+        | ({"answer": ""} if number in written else {"palette": _palette(op, number), "by_value": number in by_value})
+        for number, (dtype, count) in enumerate(zip(op.buffers, _Reach(op, sizes).counts, strict=True))
+    ]
+    rows = (_DISTINCT_ROWS, sizes[3])
+    buffers[0]["repeats"] = (sizes[4], *(rows if op.a_k_major else reversed(rows)))
+    tensors = [
+        torch.tensor(cases.content(buffer, number)).view(getattr(torch, buffer["dtype"]))
+        for number, buffer in enumerate(buffers)
+    ]
+    run_kernel(op, tensors, sizes)
+    for number in written:
+        buffers[number]["answer"] = cases.packed(tensors[number].view(torch.uint8).numpy())
+    return {"sizes": sizes, "sm_count": op.tiling.cluster, "buffers": buffers}
+
+
+def _sizes_and_spans(op: kernel.GemmOp, m: int, n: int) -> tuple[list[int], dict[int, int]]:
+    """The example's sizes with the template's own replaced, and how many elements TMA may reach in each buffer."""
+    block = BLOCK_BYTES[op.scaling] if op.scaling else 0
+    k = (op.stages + 1) * op.tile_k + (block * SCALE_COLUMNS or _OVERHANG)
+    matrices = {0: (m, k) if op.a_k_major else (k, m), 1: (n, k) if op.b_k_major else (k, n)}
+    matrices |= dict.fromkeys(op.tiled, (m, n))
+    strides = {
+        buffer: hint(round_up(length, 1 if buffer in op.unaligned else VECTOR_BYTES))
+        for buffer, (_, length) in matrices.items()
+    }
+    spans = {buffer: rows * strides[buffer] for buffer, (rows, _) in matrices.items()}
+    spans |= {2 + side: hint(round_up(rows, SCALE_ROWS)) * k // block for side, rows in enumerate((m, n)) if block}
+    own = [1, m, n, k, strides[0], 0, strides[1], 0, 1, *(size for buffer in op.tiled for size in (strides[buffer], 0))]
+    return [*own, *op.example[len(own) :]], spans
+
+
+def _palette(op: kernel.GemmOp, buffer: int) -> list[int]:
+    """As bits. An integer that may be an index is 0."""
+    dtype = op.buffers[buffer]
+    if dtype.kind == "float":
+        values = torch.tensor(_FACTORS if buffer < 2 else _OTHERS).to(getattr(torch, dtype.torch_name))
+        return values.view(getattr(torch, f"uint{8 * dtype.bytes}")).tolist()
+    if buffer < op.factor_buffers:
+        return [*(_PAIRS if buffer < 2 else _POWERS_OF_TWO)]
+    gathers = any(isinstance(inner, scalar.CheckOp) for inner in op.block.ops)
+    return [0, 1] if dtype.kind == "bool" else [0] if gathers else [1, 2]

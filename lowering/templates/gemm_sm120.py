@@ -1,0 +1,128 @@
+"""The sm120 family: each consumer warp reads its fragments from shared memory, and multiplies with warp-level MMA."""
+
+from collections.abc import Sequence
+
+from cutlass import Float32, Int32, cute
+
+from ...dialects import kernel
+from ...dialects.tilings import CONSUMER_WARPS, MMA_BYTES, SCALE_ATOM, SCALE_COLUMNS, SCALE_LINES, SCALE_ROWS
+from . import tracing
+from .epilogue import SLAB_ROWS, Slab
+from .fragments import MMA_COLUMNS, SUMS_PER_MMA, quarter_of, quarter_slabs
+from .gemm import Block, GemmTemplate, MainLoop
+from .ring import Position
+from .tiles import swizzle
+from .tracing import SHARED, Memory, Value, ptx_results, scalar_type
+
+_PTX_TYPES = {"f16": "f16", "bf16": "bf16", "f8e4m3": "e4m3", "f8e5m2": "e5m2", "u8": "e2m1"}
+_FORMS = {
+    "mxfp8": "m16n8k32.row.col.kind::mxf8f6f4.block_scale.scale_vec::1X.f32.{}.{}.f32.ue8m0",
+    "nvfp4": "m16n8k64.row.col.kind::mxf4nvf4.block_scale.scale_vec::4X.f32.{}.{}.f32.ue4m3",
+}
+_LINE = 128
+"""Bytes of a factor whose K is not contiguous, for one k."""
+
+
+def mma(
+    op: kernel.GemmOp, sums: Sequence[Value], a: Sequence[Value], b: Sequence[Value], scales: Sequence[Value], byte: int
+) -> list[Value]:
+    """16 by 8 sums, over 32 bytes of K. Block scales start at `byte` in the words of each quad's first lanes."""
+    plain = f"m16n8k{MMA_BYTES // op.buffers[0].bytes}.row.col.f32.{{}}.{{}}.f32"
+    form = _FORMS.get(op.scaling or "", plain).format(*(_PTX_TYPES[dtype.name] for dtype in op.buffers[:2]))
+    operands = "{$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {$10, $11, $12, $13}"
+    operands += f", $14, {{{byte}, 0}}, $15, {{{byte}, 0}}" if scales else ""
+    return ptx_results(f"mma.sync.aligned.{form} {operands};", ["f32"] * SUMS_PER_MMA, *a, *b, *sums, *scales)
+
+
+class _Fragments:
+    """A warp's rows of one factor. A piece is 16 of them by 32 bytes of K, as (upper, lower) for each half of K."""
+
+    def __init__(self, block: Block, side: int, first: Int32, count: int) -> None:
+        self.operand, self.base = block.operands[side], Int32(block.stages[side].toint())
+        lane, row_bytes = Int32(cute.arch.lane_idx()), block.op.tiling.row_bytes
+        pieces = range(0, count, SLAB_ROWS)
+        if self.operand.k_major:
+            own = swizzle((first + (lane & 15)) * row_bytes, (lane >> 4) * 16, row_bytes)
+            self.offsets = lambda step: [(own ^ step * MMA_BYTES) + piece * row_bytes for piece in pieces]
+        else:  # each 64 rows have their own run of lines
+            line, starts = (
+                ((lane >> 4) * 8 + (lane & 7)) * _LINE,
+                [(first + (lane & 8) + piece) * 2 for piece in pieces],
+            )
+            places = [
+                swizzle(line, start & (_LINE - 1), _LINE) + (start & -_LINE) * block.op.tile_k for start in starts
+            ]
+            self.offsets = lambda step: [place + step * 16 * _LINE for place in places]
+
+    def load(self, stage: Int32, step: int) -> list[list[Value]]:
+        turned = "" if self.operand.k_major else ".trans"
+        text = f"ldmatrix.sync.aligned.m8n8.x4{turned}.shared.b16 {{$0, $1, $2, $3}}, [$4];"
+        start = self.base + stage * self.operand.stage_bytes
+        return [ptx_results(text, ["i32"] * 4, start + offset) for offset in self.offsets(step)]
+
+
+class _ScaleWords:
+    """For each MMA along one side, the word with four scales of the row that this lane supplies."""
+
+    def __init__(self, block: Block, side: int, rows: Sequence[Int32]) -> None:
+        self.stage_bytes, self.base = block.operands[2 + side].stage_bytes, Int32(block.stages[2 + side].toint())
+        atoms, per_line = block.op.tiling.scale_atoms, SCALE_ROWS // SCALE_LINES
+        self.offsets = [
+            (row >> 7) * (atoms * SCALE_ATOM) + ((row & (SCALE_LINES - 1)) * per_line + (row >> 5 & 3)) * SCALE_COLUMNS
+            for row in rows
+        ]
+
+    def load(self, stage: Int32, atom: int) -> list[Value]:
+        start = self.base + stage * self.stage_bytes + atom * SCALE_ATOM
+        return [Memory.at(start + offset, scalar_type("i32"), SHARED).load(0) for offset in self.offsets]
+
+
+class Sm120Loop(MainLoop):
+    fragment_registers = 48
+
+    def __init__(self, block: Block) -> None:
+        super().__init__(block, CONSUMER_WARPS)
+        self.total: list[Value] = []
+
+    def slabs(self) -> list[Slab]:
+        return quarter_slabs(self.op, self.block.consumer)
+
+    def sums(self, slab: Slab) -> Sequence[Value]:
+        return [self.total[register] for register in slab.registers]
+
+    def _scale_words(self, top: Int32, left: Int32) -> list[_ScaleWords]:
+        """A quad's first lane supplies its upper row and its column, and the second its lower row."""
+        lane, tiling = Int32(cute.arch.lane_idx()), self.op.tiling
+        rows = [top + (lane >> 2) + (lane & 1) * 8 + start for start in range(0, tiling.warp_rows, SLAB_ROWS)]
+        columns = [left + (lane >> 2) + start for start in range(0, tiling.warp_columns, MMA_COLUMNS)]
+        return [_ScaleWords(self.block, side, own) for side, own in enumerate((rows, columns)) if self.op.scaling]
+
+    def multiply(self, at: Position) -> Position:
+        op, tiling, (top, left) = self.op, self.op.tiling, quarter_of(self.op, self.block.consumer)
+        a, b = _Fragments(self.block, 0, top, tiling.warp_rows), _Fragments(self.block, 1, left, tiling.warp_columns)
+        scale_words, steps = self._scale_words(top, left), tiling.row_bytes // MMA_BYTES
+        across = tiling.warp_columns // MMA_COLUMNS
+
+        def stage(_: Int32, number: Int32, phase: Int32, *state: Value) -> list[Value]:
+            self.ring.await_full(Position(number, phase))
+            total, words = list(state), list[list[Value]]()
+            for step in range(steps):
+                atom, byte = divmod(step, steps // max(tiling.scale_atoms, 1))
+                words = words if byte else [each.load(number, atom) for each in scale_words]
+                lefts, rights = a.load(number, step), b.load(number, step)
+                for column in range(across):
+                    for band, rows in enumerate(lefts):
+                        first = (band * across + column) * SUMS_PER_MMA
+                        held, scales = slice(first, first + SUMS_PER_MMA), words and [words[0][band], words[1][column]]
+                        total[held] = mma(op, total[held], rows, rights[column // 2][column % 2 :: 2], scales, byte)
+            cute.arch.sync_warp()
+            self.ring.release(number)
+            return [*self.ring.next(Position(number, phase)), *total]
+
+        zeros = [tracing.raw(Float32(0))] * tiling.accumulator_registers
+        number, phase, *self.total = tracing.loop(0, self.block.k_tiles, 1, [*at, *zeros], stage)
+        return Position(number, phase)
+
+
+class Sm120Gemm(GemmTemplate):
+    main_loop = Sm120Loop

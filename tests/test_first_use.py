@@ -1,0 +1,161 @@
+"""Child processes, and the check that an unproven kernel must pass."""
+
+import json
+import os
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from simulator import launch
+from suite import CASES
+from suite.cases import rand
+from test_templates import kernels_in, kernels_of
+
+from cudnnc.dialects import kernel
+from cudnnc.frontends import fx
+from cudnnc.lowering.reference.cases import case_for
+from cudnnc.lowering.reference.kernels import run_kernel
+from cudnnc.runtime import cases, children, driver, first_use, load
+from cudnnc.runtime.errors import DeclinedError, DeclinedWarning, RunError
+from cudnnc.runtime.executable import Executable
+from cudnnc.runtime.kernels import KernelBinary
+from cudnnc.runtime.program import Program
+
+SERVER = """
+import os, time
+def serve(settings):
+    def work(job):
+        print("noise")
+        time.sleep(job.get("sleep", 0))
+        if "exit" in job:
+            os._exit(job["exit"])
+        return {"value": settings / job.get("by", 1), "process": os.getpid()}
+    return work
+"""
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    (tmp_path / "server.py").write_text(SERVER)
+    monkeypatch.syspath_prepend(tmp_path)
+    return "server:serve"
+
+
+def test_a_job_that_hangs_dies_or_raises_costs_only_itself(server):
+    jobs = [{}, {"by": 2}, {"sleep": 600}, {"exit": 9}, {"by": 0}, {"by": 4}]
+    first, second, hung, died, raised, last = children.run_jobs(server, 8, jobs, seconds=3)
+    assert [each["value"] for each in (first, second, last)] == [8, 4, 2] and first["process"] == second["process"]
+    assert "time limit of 3 s" in hung["fault"] and "status 9" in died["fault"] and "ZeroDivision" in raised["error"]
+    for outcome in (first, last):
+        with pytest.raises(ProcessLookupError):
+            os.kill(outcome["process"], 0)
+
+
+def test_a_child_that_cannot_start_says_why():
+    with pytest.raises(RunError, match="did not start: ModuleNotFoundError"):
+        list(children.run_jobs("nowhere:serve", None, [1], seconds=1))
+
+
+def outcome_of(op, case, run=run_kernel):
+    contents = [cases.content(buffer, number).copy() for number, buffer in enumerate(case["buffers"])]
+    tensors = [
+        torch.tensor(each).view(getattr(torch, b["dtype"])) for each, b in zip(contents, case["buffers"], strict=True)
+    ]
+    run(op, tensors, case["sizes"])
+    return [tensor.view(torch.uint8).numpy().view(own.dtype) for tensor, own in zip(tensors, contents, strict=True)]
+
+
+WITH_GEMM = [name for name, case in CASES.items() if "gemm" in (case.engines or ()) and not name.startswith("tile-")]
+
+
+@pytest.mark.parametrize("name", WITH_GEMM)
+def test_every_epilogue_has_a_case_that_one_wrong_element_fails(name):
+    for op in kernels_of(name, kind=kernel.GemmOp, target="sm100"):
+        case = json.loads(json.dumps(case_for(op)))
+        outcome = outcome_of(op, case)
+        assert case["sizes"][3] > op.stages * op.tile_k and cases.difference(case, outcome) is None
+        outcome[-1][0] = ~outcome[-1][0] if outcome[-1].itemsize == 1 else np.iinfo(outcome[-1].dtype).max
+        assert "in 1 elements" in cases.difference(case, outcome)
+
+
+@pytest.mark.toolchain
+def test_the_simulated_kernel_passes_its_case():
+    (op,) = kernels_of("float8-quantized", kind=kernel.GemmOp, target="sm100")
+    case = case_for(op)
+    assert cases.difference(case, outcome_of(op, case, lambda *given: launch.run(*given, "sm100"))) is None
+
+
+def test_the_example_is_no_part_of_a_kernel():
+    from cudnnc.lowering.dispatches import anonymous_text
+
+    ops = [kernels_in(F.linear, (rand(m, 64), rand(64, 64)), kernel.GemmOp, target="sm120")[0] for m in (30, 40)]
+    assert ops[0].example != ops[1].example and anonymous_text(ops[0]) == anonymous_text(ops[1])
+
+
+@pytest.fixture
+def no_verdicts(monkeypatch, tmp_path):
+    monkeypatch.setattr(first_use, "_faults", {})
+    monkeypatch.setattr(first_use, "cache_folder", lambda: tmp_path)
+    return tmp_path / "verdicts"
+
+
+def test_verdicts_are_kept_for_each_kernel_gpu_and_driver(no_verdicts, monkeypatch):
+    asked, outcomes = [], {"good": {}, "bad": {"fault": "it hung"}, "unlucky": {"error": "out of memory"}}
+    monkeypatch.setattr(driver, "version", lambda: "13.0")
+    monkeypatch.setattr(
+        first_use, "run_jobs", lambda _, __, jobs, ___: [asked.append(j["name"]) or outcomes[j["name"]] for j in jobs]
+    )
+    good, bad, unlucky = (KernelBinary(name, "sm120", {}, name.encode(), {"sizes": []}) for name in outcomes)
+    gpu = driver.Gpu(0, "one", "sm120", 1)
+    for _ in range(2):  # as two processes
+        first_use._faults.clear()
+        first_use.check([good, bad, unlucky, replace(bad, name="proven", case=None)], gpu)
+        first_use.require_passed(good, gpu)
+        for binary, reason in ((bad, "it hung"), (unlucky, "out of memory")):
+            with pytest.raises(DeclinedError, match=reason):
+                first_use.require_passed(binary, gpu)
+    first_use.check([good], replace(gpu, name="another"))
+    monkeypatch.setattr(driver, "version", lambda: "13.1")
+    first_use.check([good], gpu)
+    assert asked == ["good", "bad", "unlucky", "unlucky", "good", "good"]
+
+
+def unproven():
+    return {"family": "sm120"} if not torch.cuda.is_available() or driver.gpu(0).arch == "sm90" else {}
+
+
+def gemm_of(compiled):
+    return next((key, own) for key, own in compiled._inference.compiled.program.kernels.items() if own.case)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("fault", ["wrong result", "time limit"])
+def test_a_bad_kernel_is_turned_down_and_the_call_is_still_right(fault, options, device, no_verdicts, monkeypatch):
+    x, w = rand(200, 128).to(device), rand(128, 96).to(device)
+    right, other = (
+        fx.compile(lambda x, w, f=f: f(x @ w), (x, w), **options | unproven()) for f in (torch.relu, torch.neg)
+    )
+    if device == "cpu":
+        pytest.skip("built its kernels, and needs a GPU to run them")
+    key, binary = gemm_of(right)
+    if fault == "wrong result":
+        bad = replace(gemm_of(other)[1], case=binary.case)
+    else:  # some ten seconds of batches that all share their matrices
+        bad = replace(binary, case=binary.case | {"sizes": [2_000_000, *binary.case["sizes"][1:]]})
+        monkeypatch.setattr(first_use, "TIME_LIMIT", 2)
+    program = right._inference.compiled.program
+    with pytest.warns(DeclinedWarning, match=f"failed its first-use check.*{fault}"):
+        (result,) = Executable(Program(program.plan, {**program.kernels, key: bad}))([x, w])
+    torch.testing.assert_close(result, (x @ w).relu())
+    assert fault in json.loads(next(no_verdicts.iterdir()).read_text())["fault"]
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("error::cudnnc.runtime.errors.DeclinedWarning")
+def test_an_artifact_carries_its_cases(on_gpu, device, no_verdicts, tmp_path):
+    x, w = rand(200, 128).to(device), rand(128, 96).to(device)
+    on_gpu(lambda x, w: (x @ w).relu(), x, w, **unproven()).save(tmp_path / "a.cudnnc")
+    torch.testing.assert_close(load(tmp_path / "a.cudnnc")(x, w), (x @ w).relu())
+    assert [json.loads(path.read_text())["fault"] for path in no_verdicts.iterdir()] == [None]

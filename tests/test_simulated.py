@@ -1,0 +1,111 @@
+"""The Blackwell families' generated code, on the simulator."""
+
+import pytest
+import torch
+from simulator import launch
+from suite.cases import F32, rand
+from suite.narrow import E5M2, block_scaled, float8, quantized, scaled_mm
+
+from cudnnc.dialects import kernel
+from cudnnc.frontends import fx
+from cudnnc.lowering.reference import executor
+
+pytestmark = pytest.mark.toolchain
+
+ONE, MULTICAST_B = {"paired": 0, "cluster_m": 1, "cluster_n": 1}, {"paired": 0, "cluster_m": 2, "cluster_n": 1}
+MULTICAST_A, PAIRED = {"paired": 0, "cluster_m": 1, "cluster_n": 2}, {"paired": 1, "cluster_m": 2, "cluster_n": 1}
+
+
+@pytest.fixture
+def compare(monkeypatch):
+    """Runs a function's GEMM on the reference executor and on the simulator."""
+
+    def compare(function, inputs, arch, knobs, **settings):
+        compiled, plain = (
+            fx.compile(function, inputs, target=arch, knobs={"gemm": knobs}, build=False),
+            executor.run_kernel,
+        )
+        expected, simulated = compiled(*inputs), []
+
+        def run_kernel(op, buffers, sizes):
+            if not isinstance(op, kernel.GemmOp):
+                return plain(op, buffers, sizes)
+            simulated.append(op)
+            return launch.run(op, buffers, sizes, arch, **settings)
+
+        monkeypatch.setattr(executor, "run_kernel", run_kernel)
+        outcome = compiled(*inputs)
+        assert len(simulated) == 1
+        for got, wanted in zip(
+            *([each] if torch.is_tensor(each) else each for each in (outcome, expected)), strict=True
+        ):
+            torch.testing.assert_close(
+                got.float(), wanted.float(), rtol=max(torch.finfo(got.dtype).eps, 1e-5), atol=1e-3
+            )
+
+    return compare
+
+
+def biased(a, b, c):
+    return torch.baddbmm(c, a, b)
+
+
+def factors(m, n, k, a_k_major=True, b_k_major=True, batch=1):
+    a = rand(batch, m, k) if a_k_major else rand(batch, k, m).mT
+    return a, rand(batch, n, k, scale=0.1).mT if b_k_major else rand(batch, k, n, scale=0.1), rand(n)
+
+
+@pytest.mark.parametrize(
+    ("knobs", "majors"),
+    [
+        (ONE | {"tile_n": 64}, (False, False)),
+        (MULTICAST_A | {"tile_n": 64, "tile_k": 32}, (True, True)),
+        (MULTICAST_B | {"tile_n": 128}, (True, False)),
+        (PAIRED | {"tile_n": 64}, (False, False)),
+        (PAIRED | {"tile_n": 192}, (True, False)),
+        (PAIRED | {"tile_n": 256}, (True, True)),
+    ],
+    ids=str,
+)
+def test_sm100_in_16_bits(knobs, majors, compare):
+    """More tiles than accumulators, more K tiles than stages, and edges on every axis."""
+    compare(biased, factors(136, knobs["tile_n"] + 8, 200, *majors, batch=2), "sm100", knobs | {"stages": 3})
+
+
+@pytest.mark.parametrize("majors", [(True, True), (False, False)])
+def test_sm120_in_16_bits(majors, compare):
+    knobs = {"tile_m": 64 if majors[0] else 128, "tile_n": 64, "tile_k": 32, "stages": 2}
+    compare(biased, factors(72, 72, 72, *majors), "sm120", knobs)
+
+
+@pytest.mark.parametrize(("arch", "knobs"), [("sm100", PAIRED | {"tile_n": 128}), ("sm120", {"tile_m": 64})])
+def test_8_bits_with_a_quantizing_epilogue(arch, knobs, compare):
+    compare(quantized, float8(70, 80, 144, dtypes=(torch.float8_e4m3fn, E5M2))(), arch, knobs)
+
+
+@pytest.mark.parametrize("scaling", ["mxfp8", "nvfp4"])
+@pytest.mark.parametrize(
+    ("arch", "knobs"),
+    [("sm100", ONE | {"tile_n": 128}), ("sm100", PAIRED | {"tile_n": 256}), ("sm120", {"tile_n": 128})],
+    ids=str,
+)
+def test_block_scales(arch, knobs, scaling, compare):
+    rows = (130, 272) if arch == "sm100" else (130, 112)
+    (a, a_scales, _), (b, b_scales, _) = (
+        block_scaled(count, 320 if scaling == "nvfp4" else 384, scaling) for count in rows
+    )
+    compare(lambda a, b, *scales: scaled_mm(a, b.T, *scales, out_dtype=F32), (a, b, a_scales, b_scales), arch, knobs)
+
+
+@pytest.mark.parametrize(
+    ("mark", "which"),
+    [("mbarrier.try_wait", 0), ("mbarrier.try_wait", -3), ("mbarrier.try_wait", -1), ("tcgen05.commit", 0)],
+)
+def test_the_simulator_notices_a_missing_barrier(mark, which, compare):
+    def without_one(ptx):
+        lines = ptx.splitlines()
+        del lines[[number for number, line in enumerate(lines) if mark in line][which]]
+        return "\n".join(lines)
+
+    with pytest.raises(AssertionError):
+        compare(biased, factors(136, 200, 200), "sm100", ONE | {"tile_n": 64, "stages": 2}, change=without_one)
