@@ -153,7 +153,7 @@ def support_matrix() -> str:
         _paragraph("""Each cell names the [engines](engines.md) that get a graph of a model's size; smaller ones may go
             elsewhere. Attention is causal, with head dim 128. Two engines mean that the op is taken apart: the first
             gets its products, and attention then stores its scores. `FLOAT` products may round to TF32. 8-bit floats
-            are widened first if they have block scales, or if cuDNN does not take them."""),
+            are widened first where no engine takes them as they are."""),
         _paragraph("""Whether cuDNN really has a plan is known only on the GPU. If it has none, our own engines run the
             op, unless it [needs cuDNN](#what-only-cudnn-runs). `pygraph` also offers cuDNN the graph as a whole."""),
         _operations(),

@@ -128,7 +128,7 @@ def test_a_batch_past_the_grid_limit(prefer, on_gpu):
 
 
 def test_an_artifact_for_another_gpu_is_refused(on_gpu, tmp_path):
-    on_gpu(lambda x, y: x + y, rand(8), rand(8), target="sm80").save(tmp_path / "other.cudnnc")
+    on_gpu(lambda x, y: x + y, rand(8), rand(8), target="sm80", family="").save(tmp_path / "other.cudnnc")
     with pytest.raises(ArtifactError, match="compiled for sm80"):
         load(tmp_path / "other.cudnnc")(rand(8).cuda(), rand(8).cuda())
 

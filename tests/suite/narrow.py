@@ -10,10 +10,11 @@ E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -
 
 
 def scaled_mm(a, b, scale_a, scale_b, bias=None, out_dtype=BF16, **more):
-    """The float64 reference gets its operands widened, which `torch._scaled_mm` does not take."""
-    if a.dtype != torch.float64:
+    """The float64 reference has widened operands, and on the CPU PyTorch 2.11 has no scales for rows."""
+    if a.dtype != torch.float64 and (a.is_cuda or torch.compiler.is_compiling()):
         return torch._scaled_mm(a, b, scale_a, scale_b, bias, out_dtype=out_dtype, **more)
-    return (a * scale_a) @ (b * scale_b) + (0 if bias is None else bias)
+    product = (a.to(scale_a.dtype) * scale_a) @ (b.to(scale_b.dtype) * scale_b) + (0 if bias is None else bias)
+    return product if a.dtype == torch.float64 else product.to(out_dtype)
 
 
 def float8(m, n, k, per_row=False, dtypes=(E4M3, E4M3), bias=False):
