@@ -124,6 +124,20 @@ def attention(batch, tokens, p, g, padded=False):
     return g.sdpa(q, k, v, attn_scale=0.09, use_causal_mask=True, generate_stats=False, **padding)[0]
 
 
+def ragged_attention(batch, tokens, p, g, one_length):
+    """Every sequence is full."""
+    operands = [p.input(batch, 16, tokens, 128, order=BY_TOKEN) for _ in range(3)]
+    offsets = p.input(
+        batch + 1, 1, 1, 1, dtype=torch.int64, values=torch.arange(batch + 1).view(-1, 1, 1, 1) * tokens * 2048
+    )
+    lengths = [p.input(batch, 1, 1, 1, dtype=torch.int32, values=torch.tensor(tokens)) for _ in range(2 - one_length)]
+    padding = {"use_padding_mask": True, "seq_len_q": lengths[0], "seq_len_kv": lengths[-1]}
+    o, _ = g.sdpa(*operands, attn_scale=0.09, use_causal_mask=True, generate_stats=False, **padding)
+    for tensor in (*operands, o.set_dim(operands[0].get_dim()).set_stride(operands[0].get_stride())):
+        tensor.set_ragged_offset(offsets)
+    return o
+
+
 def attention_backward(batch, tokens, p, g):
     operands = (p.input(batch, heads, tokens, 128, order=BY_TOKEN) for heads in (16, 4, 4, 16, 16))
     stats = p.input(batch, 16, tokens, 1, dtype=F32, values=torch.tensor(8.0))
@@ -152,6 +166,8 @@ WORKLOADS = {
     "attention": partial(attention, 4, 4096),
     "attention_small": partial(attention, 1, 128),
     "attention_padded": partial(attention, 4, 4096, padded=True),
+    "attention_ragged": partial(ragged_attention, 4, 4096, one_length=True),
+    "attention_ragged_two_lengths": partial(ragged_attention, 4, 4096, one_length=False),
     "attention_backward": partial(attention_backward, 4, 4096),
 }
 HOST_BOUND_US = 15

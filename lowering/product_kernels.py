@@ -8,7 +8,7 @@ from xdsl.ir import BlockArgument, SSAValue
 
 from ..dialects import cudnn, kernel
 from ..dialects.cudnn.views import delinearize, project
-from ..dialects.dispatch import DispatchOp
+from ..dialects.dispatch import ChoiceOp, DispatchOp
 from ..dialects.dtypes import F32, I32, DType, accumulator
 from ..dialects.sizes import Size, Sizes, divisor, dot, hint, product, round_up
 from ..dialects.target import Target
@@ -167,7 +167,9 @@ def lower_gemm(dispatch: DispatchOp, target: Target) -> Lowered:
         if place is not None and (strides := _tile_strides(probe, arguments.buffers[buffer], place, n)):
             tiled.append(buffer)
             arguments.sizes += strides
-            knobs["unaligned"] += () if _is_aligned(arguments.buffers[buffer], strides) else (buffer,)
+            # TMA stores a row's last 16 bytes whole, and the gaps in a caller's tensor may hold other data.
+            lengths = (*strides, n) if _leaves(dispatch.results[buffer - own.first_result]) else strides
+            knobs["unaligned"] += () if _is_aligned(arguments.buffers[buffer], lengths) else (buffer,)
 
     lanes = 2 if divisor(n) % 2 == 0 else 1
     body, stores = own.epilogue(F32, lanes, converts_float8=True)
@@ -198,6 +200,18 @@ def _tile_strides(probe: Body, tensor: Tensor, index: Sizes, n: Size) -> tuple[S
     if factors is None or tensor.dtype.bytes > 4 or factors[2] != 1:
         return None
     return factors[1] or n, factors[0]
+
+
+def _leaves(value: SSAValue) -> bool:
+    """Whether its memory is an output's."""
+    for user in (use.operation for use in value.uses):
+        if isinstance(user, cudnn.OutputOp) and isinstance(choice := user.parent_op(), ChoiceOp):
+            assert user.parent
+            if _leaves(choice.results[returned(user.parent).index(user.result)]):
+                return True
+        elif isinstance(user, cudnn.OutputOp) or (isinstance(user, cudnn.ViewOp) and _leaves(user.result)):
+            return True
+    return False
 
 
 def _is_aligned(tensor: Tensor, strides: Sizes) -> bool:

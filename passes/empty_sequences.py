@@ -21,6 +21,13 @@ def avoid_empty_sequences(block: Block, target: Target) -> None:
 
 
 def _gains(op: cudnn.AttentionOp, target: Target) -> bool:
-    """A ragged tensor has no room for that key, and a row that sees only a sink has statistics of its own."""
+    """A ragged tensor has no room for that key, and a row that sees only a sink has statistics of its own.
+
+    The faulty forward engine takes no single query anyway, and a page table may hold nothing for an empty sequence.
+    """
+    if isinstance(op, cudnn.SdpaOp) and (
+        op.port("sink") or op.port("k_pages") or op.port("v_pages") or op.score_shape[2] == 1
+    ):
+        return False
     is_faulty = any(each in EMPTY_SEQUENCES and each.covers(target) for each in errata_for(op, target))
-    return is_faulty and not op.is_ragged and not (isinstance(op, cudnn.SdpaOp) and op.port("sink"))
+    return is_faulty and not op.is_ragged

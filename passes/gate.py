@@ -45,6 +45,8 @@ def legalize(block: Block, gate: Gate) -> None:
             verdict = gate.choose(op)
             if verdict.engine.name not in ("cudnn", "gemm"):
                 decompose(op, verdict.refusals)
+            elif isinstance(op, cudnn.GroupedMatmulOp) and op.given_ports == ("token_index",):
+                _gather_apart(GraphBuilder(op), op)
             else:
                 done.add(_attention_for_cudnn(op, gate.target) if isinstance(op, cudnn.AttentionOp) else op)
         simplify(block)
@@ -62,6 +64,12 @@ def legalize(block: Block, gate: Gate) -> None:
             op.result.replace_all_uses_with(legal)
             erase(op)
     simplify(block)
+
+
+def _gather_apart(b: GraphBuilder, op: cudnn.GroupedMatmulOp) -> None:
+    rows = b.take(op.operands[0], {1: op.named_operands["token_index"]})
+    op.result.replace_all_uses_with(b.changed(op, tokens=rows, token_index=None).result)
+    erase(op)
 
 
 def _pool_in_f32(b: GraphBuilder, op: cudnn.PoolOp) -> SSAValue | None:

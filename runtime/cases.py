@@ -2,9 +2,9 @@
 
     sizes      the kernel's
     sm_count   so few that each block takes several tiles
-    buffers    each has a "dtype" and a "count". An output has its "answer", deflated and in base 64. An input has a
-               "palette" of bit patterns to draw from, is "by_value" or not, and may be a matrix that "repeats" as
-               [row stride, rows, columns]
+    buffers    each has a "dtype" and a "count". An output has its "answer", deflated and in base 64, and says if
+               the kernel "spoils_gaps". An input has a "palette" of bit patterns to draw from, is "by_value" or not,
+               and may be a matrix that "repeats" as [row stride, rows, columns]
 
 A kernel for which no case could be made has only the reason, as "missing".
 """
@@ -53,7 +53,7 @@ def _numbers(bits: np.ndarray, dtype: str) -> np.ndarray | None:
 
 
 def difference(case: Json, outcomes: Sequence[np.ndarray]) -> str | None:
-    """How the buffers after a call differ from the answer, gaps included."""
+    """How the buffers after a call differ from the answer."""
     for number, (buffer, bits) in enumerate(zip(case["buffers"], outcomes, strict=True)):
         if "answer" not in buffer:
             continue
@@ -65,6 +65,7 @@ def difference(case: Json, outcomes: Sequence[np.ndarray]) -> str | None:
             finite = np.abs(wanted[np.isfinite(wanted)])
             typical = np.median(finite[finite > 0]) if finite.any() else 0
             agrees = np.isclose(got.astype(np.float64), wanted, tolerance, _TOLERANCE * typical, equal_nan=True)
+        agrees |= (answer == np.iinfo(answer.dtype).max) & buffer["spoils_gaps"]
         if not agrees.all():
             return f"it gave a wrong result, in {np.count_nonzero(~agrees)} elements of buffer {number}"
     return None

@@ -49,10 +49,10 @@ class KnobRange(NamedTuple):
 class Config:
     """An engine with a value for each of its knobs."""
 
-    def __init__(self, descriptor: Descriptor) -> None:
+    def __init__(self, descriptor: Descriptor, implied_notes: set[str]) -> None:
         self.descriptor, (self._engine,) = descriptor, descriptor.descriptors("ENGINE", "ENGINE")
         (self.engine,) = self._engine.numbers("GLOBAL_INDEX")
-        self.numerical_notes = set(self._engine.names("NUMERICAL_NOTE", 16))
+        self.numerical_notes = set(self._engine.names("NUMERICAL_NOTE", 16)) | implied_notes
 
     @cached_property
     def behavior_notes(self) -> set[str]:
@@ -69,7 +69,7 @@ class Engines:
 
     def __init__(self, graph: Json, device: int, sm_count: int | None = None, dynamic: bool = False) -> None:
         self.graph, self.device = graph, device
-        self._faulty = _faulty_engines(graph)
+        self._faulty, self._notes = _faulty_engines(graph), _implied_notes(graph["descriptors"])
         self._share = {"SM_COUNT_TARGET": sm_count} if sm_count else {}
         self.operations = operation_graph(graph["descriptors"], cudnn_library.handle(device), dynamic)
 
@@ -93,11 +93,8 @@ class Engines:
         choices = [
             Descriptor("KNOB_CHOICE", KNOB_TYPE=name, KNOB_VALUE=value).finalize() for name, value in knobs.items()
         ]
-        return Config(
-            Descriptor(
-                "ENGINECFG", ENGINE=self._engine(engine), **({"KNOB_CHOICES": choices} if choices else {})
-            ).finalize()
-        )
+        settings = {"KNOB_CHOICES": choices} if choices else {}
+        return Config(Descriptor("ENGINECFG", ENGINE=self._engine(engine), **settings).finalize(), self._notes)
 
     def ranked(self, modes: Sequence[str]) -> Iterator[Config]:
         """In the order of the heuristics. Raises the last mode's refusal if none of them offers anything."""
@@ -112,7 +109,7 @@ class Engines:
             except DeclinedError as error:
                 refusal = error
                 continue
-            for config in map(Config, results):
+            for config in (Config(result, self._notes) for result in results):
                 rounds = self.graph["exact_f32"] and not _ROUNDS_F32.isdisjoint(config.numerical_notes)
                 if config.engine not in self._faulty and not rounds:
                     offered = True
@@ -125,6 +122,12 @@ class Engines:
         if knobs := dict(self.graph["knobs"]):
             return iter([self.configured(knobs.pop("ENGINE", 0), knobs)])
         return (config for config in self.ranked(("A", "FALLBACK")) if _LOSSY.isdisjoint(config.numerical_notes))
+
+
+def _implied_notes(descriptors: Sequence[Json]) -> set[str]:
+    """cuDNN rounds an f32 matmul to TF32 also in an engine that does not say so."""
+    factors = (descriptors[entry["links"]["ADESC"]] for entry in descriptors if entry["type"] == "OPERATION_MATMUL")
+    return {"TENSOR_CORE"} if any(factor["attributes"]["DATA_TYPE"] == "FLOAT" for factor in factors) else set()
 
 
 def _faulty_engines(graph: Json) -> dict[int, str]:

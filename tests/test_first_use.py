@@ -81,8 +81,9 @@ def test_every_epilogue_has_a_case_that_one_wrong_element_fails(name):
 
 
 @pytest.mark.toolchain
-def test_the_simulated_kernel_passes_its_case():
-    (op,) = kernels_of("float8-quantized", kind=kernel.GemmOp, target="sm100")
+@pytest.mark.parametrize("name", ["float8-quantized", "quantized-odd-e4m3", "transposed_result"])
+def test_the_simulated_kernel_passes_its_case(name):
+    (op,) = kernels_of(name, kind=kernel.GemmOp, target="sm100")
     case = case_for(op)
     assert cases.difference(case, outcome_of(op, case, lambda *given: launch.run(*given, "sm100"))) is None
 

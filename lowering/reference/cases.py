@@ -72,6 +72,7 @@ def _case(op: kernel.GemmOp, m: int, n: int) -> Json:
     run_kernel(op, tensors, sizes)
     for number in written:
         buffers[number]["answer"] = cases.packed(tensors[number].view(torch.uint8).numpy())
+        buffers[number]["spoils_gaps"] = number in op.tiled and number not in op.unaligned
     return {"sizes": sizes, "sm_count": op.tiling.cluster, "buffers": buffers}
 
 

@@ -44,7 +44,12 @@ def run_kernel(op: kernel.KernelOp, buffers: Sequence[torch.Tensor], sizes: Sequ
     )
     yielded = runner.run(op.block, (batch, m, n), left @ right.mT)
     for number, (buffer, value) in enumerate(zip(op.tiled, yielded, strict=True)):
-        matrices(buffer, m, n, sizes[len(op.leading_sizes) + 2 * number :][:2]).copy_(value)
+        strides, granule = sizes[len(op.leading_sizes) + 2 * number :][:2], VECTOR_BYTES // value.element_size()
+        if buffer not in op.unaligned:  # TMA stores a row's last 16 bytes whole
+            matrices(buffer, m - 1, n + -n % granule, strides)[..., n:].view(
+                getattr(torch, f"int{128 // granule}")
+            ).fill_(-1)
+        matrices(buffer, m, n, strides).copy_(value)
 
 
 def _factor(op: kernel.GemmOp, side: int, stored: torch.Tensor, atoms: torch.Tensor | None) -> torch.Tensor:

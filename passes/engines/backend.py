@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects import cudnn
-from ...dialects.dtypes import BF16, F8E4M3, F8E5M2, F16, F32, I8
+from ...dialects.dtypes import BF16, F8E4M3, F8E5M2, F16, F32, I8, I32
 from ...dialects.sizes import divisor
 from ...dialects.target import Target
 from ...dialects.tensor import Tensor, channels_last
 from .base import LAUNCH_SECONDS, PLAIN_FLOPS, Capabilities, Engine, Offer, roofline_seconds
 from .errata import known_faults
 from .layout_rules import AlignedRows, LayoutRule, Packed
-from .limits import LIMITS, ROW_PORTS, unmet
+from .limits import LIMITS, ROW_PORTS, STORES_NO_I32, unmet
 
 _FUSED_MODES = ("add", "sub", "mul", "div", "neg", "abs", "exp", "relu", "tanh", "sigmoid", "silu", "gelu", "gelu_tanh")
 _FUSED_CHANNEL_MULTIPLE = 8
@@ -46,6 +46,9 @@ class BackendEngine(Engine):
             and anchor.output.dtype not in (dtype, F32)
         ):
             yield f"cannot turn {dtype} into {anchor.output.dtype}"
+        if isinstance(anchor, cudnn.ConvOp) and anchor.output.dtype == I32:  # nothing is fused to integers
+            yield STORES_NO_I32
+            return
         mends = not isinstance(anchor, cudnn.AttentionOp) or (isinstance(anchor, cudnn.SdpaOp) and anchor.is_plain)
         yield from (limit.text for limit in unmet(LIMITS, anchor, target) if not (limit.mendable and mends))
 

@@ -34,7 +34,10 @@ def _may_have_one_query(op: Operation) -> bool:
 
 
 def _may_lack_keys(op: cudnn.AttentionOp) -> bool:
-    return op.inputs[0].dtype.is_half and bool(op.port("kv_lengths")) and not op.has_keys
+    """Under one tensor of lengths, such a sequence has no rows in a ragged result."""
+    keys, all_ragged = op.port("kv_lengths"), all(op.port(f"{name}_offsets") for name in op.result_names)
+    is_harmless = op.has_keys or (keys is op.port("q_lengths") and all_ragged)
+    return op.inputs[0].dtype.is_half and bool(keys) and not is_harmless
 
 
 def _is_ragged_with_uneven_heads(op: Operation) -> bool:

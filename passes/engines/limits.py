@@ -16,6 +16,7 @@ from .layout_rules import AlignedRows
 
 HEAD_DIM_MULTIPLE = 8
 LARGEST_HEAD_DIM = 256
+STORES_NO_I32 = "stores the bits of an f32 for a convolution into i32"
 ROW_PORTS = ("q", "k", "v", "o", "d_o", "dq", "dk", "dv")
 """Attention's tensors that TMA reads or writes."""
 
@@ -57,7 +58,7 @@ def _changes_dtype(op: cudnn.AttentionOp) -> bool:
     return any(tensor_of(result).dtype != _dtype(op) for result in op.results[: len(op.fixed_results)])
 
 
-def _is_inner(op: cudnn.AttentionOp) -> bool:
+def _is_inner(op: cudnn.TensorOp) -> bool:
     return not any(isinstance(use.operation, cudnn.OutputOp | cudnn.ReturnOp) for use in op.result.uses)
 
 
@@ -118,6 +119,7 @@ LIMITS = (
     Limit(
         cudnn.ProductOp, "sums i8 into i32 or f32", lambda op, _: _dtype(op) == I8 and op.output.dtype not in (I32, F32)
     ),
+    Limit(cudnn.ConvOp, STORES_NO_I32, lambda op, _: op.output.dtype == I32 and not _is_inner(op)),
     Limit(
         cudnn.TensorOp,
         "multiplies 8-bit floats from sm89 on",
@@ -132,6 +134,17 @@ LIMITS = (
         lambda _, target: target.cudnn_version < (9, 18) or target.capability < 90,
     ),
     Limit(cudnn.GroupedMatmulOp, "has no grouped matmul in true f32", lambda op, _: _dtype(op) == F32),
+    Limit(
+        cudnn.GroupedMatmulOp,
+        "reads out of bounds when it gathers the tokens",
+        lambda op, _: op.given_ports == ("token_index",),
+        mendable=True,
+    ),
+    Limit(
+        cudnn.ActivationOp,
+        "takes the larger of relu's two lines, which is wrong under an upper clip or a slope above 1",
+        lambda op, _: op.mode == "relu" and (op.slope > 1 or (op.slope and op.upper is not None)),
+    ),
     Limit(cudnn.NormalizationOp, "takes a norm's axes from its kind and the shape of its scale", _other_axes),
     Limit(_ANY, "attention takes bf16, f16 or 8-bit floats", lambda op, _: _dtype(op).bytes > 2),
     Limit(

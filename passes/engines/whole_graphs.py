@@ -27,6 +27,9 @@ def objections_to_graph(block: Block, target: Target, bits: bool) -> list[str]:
     packs = bits and any(isinstance(op, cudnn.NormalizationOp) for op in ops)
     if not packs and any(tensor_of(value).dtype == BOOL for value in (*block.args, *end.operands)):
         reasons.append("takes booleans in memory only as bits, and beside a norm")
+    narrows = any(isinstance(op, cudnn.PointwiseOp | cudnn.ActivationOp) and op.output.dtype.is_float8 for op in ops)
+    if narrows and not any(isinstance(op, cudnn.ProductOp | cudnn.AttentionOp) for op in ops):
+        reasons.append("does not saturate into 8-bit floats, unless after a product")
     for op in ops:
         reasons += _objections_to_form(op)
         if isinstance(op, _FORMS):

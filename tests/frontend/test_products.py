@@ -19,7 +19,7 @@ from .checks import (
     integers,
     normal,
 )
-from .harness import FLOAT, Case
+from .harness import DEVICE, FLOAT, Case
 
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
 FLOAT8_SUM_ULPS = 2**13
@@ -291,3 +291,16 @@ BAD_INPUT = {
 @pytest.mark.parametrize("words", BAD_INPUT)
 def test_bad_input_names_the_node(words):
     assert_refused(BAD_INPUT[words], ValueError, words)
+
+
+@pytest.mark.parametrize("columns", [6, 70, 72])
+def test_the_gaps_in_an_output_keep_what_they_held(columns):
+    case, x, w = Case(), normal(1, 40, 64), column_major(normal(1, 64, columns))
+    y = case.graph.relu(case.graph.matmul(case.input(x), case.input(w)))
+    y.set_output(True).set_dim([1, 40, columns]).set_stride([3200, 80, 1])
+    case.graph.build()
+    case.keep_kernels(case.graph)
+    whole = torch.full((1, 40, 80), 7.0, dtype=torch.float16, device=DEVICE)
+    case.graph.execute(case.feeds | {y: whole}, torch.empty(1 << 20, device=DEVICE))
+    torch.testing.assert_close(whole.cpu(), F.pad((x @ w).relu(), (0, 80 - columns), value=7), atol=0.02, rtol=0.01)
+    assert case.graph.explain().dispatches[-1].template == "gemm"

@@ -25,13 +25,15 @@ class TensorMap:
     box: list
     swizzle: int
 
-    def places(self, corner, shared_start):
+    def places(self, corner, shared_start, is_store):
         """For each byte of a box: its address, whether it is inside the tensor, and its place in shared memory."""
         *indices, byte = np.indices([*reversed(self.box), self.strides[0]]).reshape(len(self.box) + 1, -1)
         indices = np.array(indices[::-1]).T + corner
         assert shared_start % 128 == 0 and not any(stride % 16 for stride in self.strides[1:])
         shared = tensor_cores.swizzled(shared_start + np.arange(len(byte)), self.swizzle)
-        return self.address + indices @ self.strides + byte, (indices < self.extents).all(1), shared
+        spill = -self.extents[0] % (16 // self.strides[0]) * is_store  # as an H200 does
+        inside = (indices < [self.extents[0] + spill, *self.extents[1:]]).all(1)
+        return self.address + indices @ self.strides + byte, inside, shared
 
 
 class Barrier:
@@ -161,9 +163,9 @@ class Cluster:
     def _in_mask(self, mask):
         return [block for block in self.blocks if mask >> block.rank & 1]
 
-    def _box(self, warp, tensor, shared):
+    def _box(self, warp, tensor, shared, is_store=False):
         number, *corner = (warp.number_in(each) for each in listed(tensor[1:-1]))
-        return self.maps[number].places(corner, warp.number_in(shared) % 2**RANK_SHIFT)
+        return self.maps[number].places(corner, warp.number_in(shared) % 2**RANK_SHIFT, is_store)
 
     def _cp(self, warp, name, *operands):
         groups = self.stores.setdefault(warp, [[]])
@@ -174,7 +176,7 @@ class Cluster:
                 for places, inside, shared in groups.pop(0):
                     self.memory[places[inside]] = warp.block.shared[shared[inside]]
         elif "bulk_group" in name:
-            groups[-1].append(self._box(warp, *operands[:2]))
+            groups[-1].append(self._box(warp, *operands[:2], is_store=True))
         else:
             self._load_box(warp, name, *operands)
 
