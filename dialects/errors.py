@@ -18,7 +18,7 @@ class CompileError(Exception):
     """Anything that stops a compile."""
 
     def __init__(self, rule: str, op: Operation | None = None) -> None:
-        self.rule = rule
+        self.rule, self.op_name = rule, op.name if op else None
         parts = [describe_location(op.location), op.name] if op else []
         super().__init__(": ".join([*filter(None, parts), rule]))
 

@@ -14,7 +14,7 @@ from . import scalar
 from .dispatch import CalleeOp
 from .dtypes import F32, U8, DType
 from .errors import InvalidError
-from .op import DTYPE, FLAG, NATURAL, POSITIVE, Param, one_of
+from .op import DTYPE, FLAG, INTEGER, NATURAL, POSITIVE, Param, one_of
 from .tilings import BLOCK_BYTES, SHARED_BYTES, Tiling
 
 WARP = 32
@@ -146,7 +146,7 @@ class GemmOp(KernelOp):
     scaling = Param(one_of(BLOCK_BYTES).optional(), None)
     promotes = Param(FLAG, False)
     """Whether each K tile's sums are added up in f32 apart, since sm90 sums 8-bit floats with fewer bits."""
-    example = Param(NATURAL.tuple(), ())
+    example = Param(INTEGER.tuple(), ())
     """The sizes of some call, for the first-use check. They are no part of what the kernel is."""
 
     @property

@@ -42,6 +42,7 @@ def one_of(names: Iterable[str]) -> Kind[str]:
 
 
 FLAG = Kind[bool]("true or false", lambda v: isinstance(v, bool))
+INTEGER = Kind[int]("an integer", lambda value: type(value) is int)
 NATURAL = Kind[int]("an integer from 0 up", lambda v: type(v) is int and v >= 0)
 POSITIVE = Kind[int]("an integer from 1 up", lambda v: type(v) is int and v >= 1)
 NUMBER = Kind[int | float]("a number", lambda v: isinstance(v, int | float))

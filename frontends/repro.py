@@ -32,7 +32,8 @@ def run(log: Path, folder: Path) -> int:
             failures += 1
     if not logged:
         raise InvalidError(
-            f"{log} holds no graph; run the program with CUDNN_FRONTEND_LOG_INFO=1 and CUDNN_FRONTEND_LOG_FILE=PATH"
+            f"{log} holds no graph on a line of its own. A log is the uncompressed text that a program writes under "
+            "CUDNN_FRONTEND_LOG_INFO=1 and CUDNN_FRONTEND_LOG_FILE=PATH; the other commands take a .json file as it is"
         )
     return int(failures > 0)
 

@@ -104,7 +104,7 @@ class KernelCache:
         if self.load(path.stem):
             path.unlink(missing_ok=True)
             return
-        module = text.parse(path.read_text(encoding="utf-8"), str(path))
+        module = text.parse(path.read_text(encoding="utf-8", errors="replace"), str(path))
         op, target = module.body.block.first_op, target_of(module)
         if not isinstance(op, kernel.KernelOp):
             raise InvalidError(f"{path} holds no kernel; delete it")

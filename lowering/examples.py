@@ -8,25 +8,22 @@ import torch
 from ..runtime.arguments import memory_of
 from ..runtime.program import Json
 
-_SCALE_OF_ONE = 127
+_OPAQUE_BYTES = (torch.float8_e8m0fnu, torch.float4_e2m1fn_x2)
 
 
-def random_arguments(arguments: Sequence[Json], device: torch.device, block_scales: Sequence[int] = ()) -> list[Any]:
-    """Integers are 0 or 1, which makes a valid index and a valid mask. `block_scales` are positive, and near 1."""
+def random_arguments(arguments: Sequence[Json], device: torch.device) -> list[Any]:
+    """Integers are 0 or 1, which makes a valid index and a valid mask. A number by value may be an epsilon."""
     generator, drawn = torch.Generator(device).manual_seed(0), list[Any]()
-    for position, argument in enumerate(arguments):
+    for argument in arguments:
         if "size" in argument:
             drawn.append(argument["size"])
             continue
         dtype = getattr(torch, argument["dtype"])
         tensor = torch.empty_strided(argument["shape"], argument["strides"], dtype=dtype, device=device)
-        memory = memory_of(tensor)
-        memory = memory.view(torch.uint8) if dtype in (torch.float8_e8m0fnu, torch.float4_e2m1fn_x2) else memory
+        memory = memory_of(tensor).view(torch.uint8) if dtype in _OPAQUE_BYTES else memory_of(tensor)
         noise = torch.randn(memory.shape, generator=generator, device=device)
-        if memory.is_floating_point():
-            memory.copy_(noise.abs() if position in block_scales else noise)
-        else:
-            is_scale = position in block_scales or dtype == torch.float8_e8m0fnu
-            memory.copy_((noise > 0) + _SCALE_OF_ONE * is_scale)
+        memory.copy_(
+            noise > 0 if not memory.is_floating_point() else noise.sigmoid() if argument["by_value"] else noise
+        )
         drawn.append(tensor.cpu() if argument["by_value"] else tensor)
     return drawn

@@ -7,7 +7,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, BlockArgument, SSAValue
 
-from ..dialects import backend, kernel, legality, plan, sizes
+from ..dialects import backend, kernel, legality, plan, scalar, sizes
 from ..dialects.dispatch import CalleeOp
 from ..dialects.errors import describe_location
 from ..dialects.legality import Level
@@ -107,7 +107,12 @@ class _Exporter:
 def _callee(callee: CalleeOp, key: str | None) -> Json:
     if isinstance(callee, kernel.KernelOp):
         limited = () if isinstance(callee, kernel.LoopOp) else callee.leading_sizes[:4]
-        return {"kind": "kernel", "key": key, "limits": [(name, kernel.LARGEST_EXTENT) for name in limited]}
+        return {
+            "kind": "kernel",
+            "key": key,
+            "limits": [(name, kernel.LARGEST_EXTENT) for name in limited],
+            "in_step": _in_step(callee),
+        }
     if isinstance(callee, plan.AtenOp):
         return {"kind": "aten", "program": callee.program}
     assert isinstance(callee, backend.GraphOp)
@@ -118,6 +123,17 @@ def _callee(callee: CalleeOp, key: str | None) -> Json:
         "knobs": dict(callee.knobs),
         "descriptors": descriptors_of(callee),
     }
+
+
+def _in_step(op: kernel.KernelOp) -> list[tuple[int, int]]:
+    """Each pair of buffers of which a point reads only the offset that it then writes."""
+    accesses = [inner for inner in op.block.ops if isinstance(inner, scalar.MemoryOp) and isinstance(op, kernel.LoopOp)]
+    offsets = {
+        inner.buffer: {other.operands[0] for other in accesses if other.buffer == inner.buffer} for inner in accesses
+    }
+    stored = {inner.buffer for inner in accesses if isinstance(inner, scalar.StoreOp)}
+    alike = ((read, written) for read in offsets for written in stored if offsets[read] == offsets[written])
+    return sorted((read, written) for read, written in alike if read not in stored and len(offsets[read]) == 1)
 
 
 def descriptors_of(graph: backend.GraphOp) -> list[Json]:

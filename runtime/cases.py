@@ -24,7 +24,7 @@ _TOLERANCE = 2**-6
 
 
 def content(buffer: Json, number: int) -> np.ndarray:
-    """The bits that a buffer starts with. An output has all of them set, which is NaN."""
+    """The bits that a buffer starts with. An output has all of them set, which is NaN. Stored cases rely on it."""
     bits = np.dtype(f"u{buffer['bytes']}")
     if "answer" in buffer:
         return np.full(buffer["count"], np.iinfo(bits).max, bits)

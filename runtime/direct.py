@@ -19,6 +19,20 @@ def span_of(tensor: Json) -> int:
     return (reach + 1) * tensor["bytes"] if all(tensor["shape"]) else 0
 
 
+def _in_step(callee: Json, launch: Json, argument: int, output: int) -> bool:
+    """Whether the launch reads each element of the one only to write the same element of the other."""
+    buffers = launch["buffers"]
+    (written, *_), reads = ([n for n, own in enumerate(buffers) if own["base"] == base] for base in (output, argument))
+    alike = all(
+        buffers[n][part] == buffers[written][part] for n in reads for part in ("shape", "strides", "bytes", "offset")
+    )
+    if not alike or prod(buffers[written]["shape"]) < max(prod(own["shape"]) for own in buffers):
+        return False
+    if callee["kind"] == "backend":
+        return all("POINTWISE" in entry["type"] or entry["type"] == "TENSOR" for entry in callee["descriptors"])
+    return all([read, written] in callee["in_step"] for read in reads)
+
+
 class DirectCall:
     """Addresses are those of the arguments and then the outputs. The extent of the `ragged` ones is not known."""
 
@@ -33,7 +47,7 @@ class DirectCall:
 
     def _find_hazards(self, binding: Binding) -> Iterator[tuple[int, int, bool]]:
         """Each argument that is read after an output may have been written, and whether the two may still coincide."""
-        uses = [{buffer["base"]: buffer for buffer in launch["buffers"]} for launch in binding.launches]
+        uses = [{buffer["base"] for buffer in launch["buffers"]} for launch in binding.launches]
         last = {base: step for step, used in enumerate(uses) for base in used}
         first = {base: step for step, used in reversed(list(enumerate(uses))) for base in used}
         in_memory = [
@@ -42,11 +56,12 @@ class DirectCall:
         for output in (n for n in in_memory if n >= self._first_output):
             for argument in (n for n in in_memory if n < self._first_output and last[n] >= first[output]):
                 launch = binding.launches[first[output]]
-                read, written = (uses[first[output]].get(n, {}) for n in (argument, output))
-                alike = all(read.get(part) == written[part] for part in ("shape", "strides", "bytes", "offset"))
-                one_thread_each = prod(written["shape"]) == max(prod(buffer["shape"]) for buffer in launch["buffers"])
-                in_step = binding.launchers[first[output]].kind == "backend" or (alike and one_thread_each)
-                yield argument, output, last[argument] == first[output] and in_step
+                is_last = last[argument] == first[output]
+                yield (
+                    argument,
+                    output,
+                    is_last and _in_step(binding.plan["callees"][launch["callee"]], launch, argument, output),
+                )
 
     def _to_stage(self, addresses: Sequence[int], workspace: int) -> frozenset[int]:
         """The tensors that this call must copy: those that are misaligned, or would be overwritten too early."""

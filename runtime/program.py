@@ -12,8 +12,8 @@
     arena       bytes of temporary memory
     steps       each a list of alternatives {"scratch", "launches"}; a launch is {"callee", "buffers", "sizes", ...}
     returns     {"size"}, or a buffer
-    callees     by name: a "kernel" with its "key" and "limits" on its first sizes, a "backend" graph,
-                or an "aten" program
+    callees     by name: a "kernel" with its "key", "limits" on its first sizes, and the pairs of buffers that it
+                reads and writes "in_step"; a "backend" graph; or an "aten" program
 
 A buffer is a tensor "offset" bytes into allocation number "base": the arguments come first, then the outputs, then
 the arena, which the chosen alternative's scratch memory follows.
@@ -94,7 +94,7 @@ class Binding:
                     f"argument {argument}: {part}[{axis}] makes {symbol['name']} {value}, and it must be {allowed}"
                 )
         named = {symbol["name"]: value for symbol, value in zip(plan["symbols"], values, strict=True)}
-        self._plan, self._sizes = plan, [_evaluate(size, named) for size in plan["sizes"]]
+        self.plan, self._sizes = plan, [_evaluate(size, named) for size in plan["sizes"]]
         for assumption in self.resolve(plan["assumes"]):
             if assumption["size"] < 0:
                 given = ", ".join(f"{name} = {value}" for name, value in named.items())
@@ -105,6 +105,10 @@ class Binding:
         self.launchers: list[Launcher] = []
         self.launches: list[Json] = []
         self.workspace_offset = self.memory = 0
+
+    @staticmethod
+    def at_hints(plan: Json) -> "Binding":
+        return Binding(plan, [symbol["hint"] for symbol in plan["symbols"]])
 
     def resolve(self, data: Any) -> Any:
         if not self._sizes:
@@ -119,7 +123,7 @@ class Binding:
         def ready(launch: Json) -> Launcher:
             name = launch["callee"]
             if name not in callees:
-                callees[name] = self.resolve(self._plan["callees"][name])
+                callees[name] = self.resolve(self.plan["callees"][name])
             launch = self.resolve(launch)
             for (size, limit), value in zip(callees[name].get("limits", ()), launch["sizes"], strict=False):
                 if value > limit:
@@ -132,10 +136,10 @@ class Binding:
                 who = "cuDNN" if callees[name]["kind"] == "backend" else "cudnnc"
                 raise DeclinedError(f"{who} declined {launch['label']}: {error}") from None
 
-        chosen = [self._first_ready(step, ready) for step in self._plan["steps"]]
+        chosen = [self._first_ready(step, ready) for step in self.plan["steps"]]
         self.launchers = [launcher for _, launchers in chosen for launcher in launchers]
         self.launches = [launch for alternative, _ in chosen for launch in alternative["launches"]]
-        used = self.resolve(self._plan["arena"]) + max((self.resolve(own["scratch"]) for own, _ in chosen), default=0)
+        used = self.resolve(self.plan["arena"]) + max((self.resolve(own["scratch"]) for own, _ in chosen), default=0)
         self.workspace_offset = -(-used // _WORKSPACE_ALIGNMENT) * _WORKSPACE_ALIGNMENT
         self.memory = self.workspace_offset + max((launcher.workspace for launcher in self.launchers), default=0)
 

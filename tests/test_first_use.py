@@ -88,6 +88,11 @@ def test_the_simulated_kernel_passes_its_case(name):
     assert cases.difference(case, outcome_of(op, case, lambda *given: launch.run(*given, "sm100"))) is None
 
 
+def test_what_a_stored_case_draws_never_changes():
+    buffer = {"bytes": 1, "count": 12, "palette": [*range(10)], "repeats": [4, 2, 3]}
+    assert cases.content(buffer, 1).tolist() == [5, 8, 9, 5, 5, 0, 0, 5, 5, 8, 9, 5]
+
+
 def test_the_example_is_no_part_of_a_kernel():
     from cudnnc.lowering.dispatches import anonymous_text
 
@@ -144,7 +149,8 @@ def test_a_bad_kernel_is_turned_down_and_the_call_is_still_right(fault, options,
     if fault == "wrong result":
         bad = replace(gemm_of(other)[1], case=binary.case)
     else:  # some ten seconds of batches that all share their matrices
-        bad = replace(binary, case=binary.case | {"sizes": [2_000_000, *binary.case["sizes"][1:]]})
+        sizes = [0 if position in (5, 7, 10) else size for position, size in enumerate(binary.case["sizes"])]
+        bad = replace(binary, case=binary.case | {"sizes": [2_000_000, *sizes[1:]]})
         monkeypatch.setattr(first_use, "TIME_LIMIT", 2)
     program = right._inference.compiled.program
     with pytest.warns(DeclinedWarning, match=f"failed its first-use check.*{fault}"):

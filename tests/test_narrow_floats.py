@@ -87,6 +87,13 @@ def test_recipes_with_a_second_scale_and_weights_kept_as_bytes():
     assert_right(compiled(*inputs), expected / 4)
 
 
+def test_block_scales_with_a_symbolic_number_of_rows():
+    compiled = torch.compile(product, backend="cudnnc", options={"target": "sm100", "strict": True, "build": False})
+    for rows in (100, 120, 300):
+        inputs, expected = block_scaled_call("mxfp8", rows)
+        assert_right(compiled(*inputs), expected)
+
+
 def test_a_recipe_for_each_row():
     def by_rows(a, b, a_scale, b_scale):
         return F.scaled_mm(a, b, a_scale, TYPES.RowWise, b_scale, TYPES.RowWise, output_dtype=BF16)

@@ -85,7 +85,7 @@ def test_the_fastest_is_recorded_and_later_compiles_use_it(stopwatch, file):
     assert record.items() >= expected.items()
     assert choices(fx.explain(layer, *inputs))[0] == ("cudnn", {"ENGINE": 3, "TILE_SIZE": 2})
     assert choices(fx.explain(layer, *inputs, cudnn="9.40.0"))[0] == ("cudnn", {})
-    for other in ({"target": "sm100"}, {"prefer": "gemm"}):
+    for other in ({"target": "sm100"}, {"prefer": "gemm"}, {"cudnn": "9.10.0"}):
         assert choices(fx.explain(layer, *inputs, **other))[0][0] == "gemm"
     assert choices(fx.explain(layer, *operands(rows=512)))[0][0] == "gemm"
     jobs = stopwatch.jobs
@@ -200,14 +200,28 @@ def test_writers_lose_none_of_each_others_records(file):
     assert len(records_in(file)) == 40
 
 
-def test_a_result_is_judged_by_the_coarsest_dtype():
-    wanted, step = torch.randn(64, 64), torch.finfo(torch.bfloat16).eps
-    assert trials.disagreement([wanted.bfloat16().float()], [wanted], step) is None
-    assert trials.disagreement([wanted.bfloat16().float()], [wanted], 0)
-    for spoilt in (wanted[3, 5] + 0.5, torch.tensor(torch.nan)):
-        assert "in 1 elements" in trials.disagreement(
-            [wanted.index_put((torch.tensor(3), torch.tensor(5)), spoilt)], [wanted], step
-        )
+EPILOGUES = {
+    "plain": lambda y: y,
+    "exp": lambda y: (4 * y).exp(),
+    "sin": lambda y: (20 * y).sin(),
+    "int8": lambda y: (y * 30).round().clamp(-127, 127).to(torch.int8),
+    "mask": lambda y: y > 0.5,
+    "fp8": lambda y: y.to(torch.float8_e4m3fn),
+}
+
+
+@pytest.mark.parametrize("name", EPILOGUES)
+def test_a_trial_passes_the_right_result_and_fails_one_with_a_row_out_of_place(name, stopwatch, monkeypatch):
+    jobs = []
+    monkeypatch.setattr(tuner, "run_jobs", lambda *given: jobs.extend(given[2]) or stopwatch.run_jobs(*given))
+    compiled = fx.compile(lambda x, w: EPILOGUES[name](x @ w), operands(), autotune=True)
+    job = json.loads(json.dumps(jobs[0]))
+    arguments = trials.arguments_for(job, torch.device("cpu"))
+    expected, step = trials.references(job["reference"], arguments), torch.finfo(torch.bfloat16).eps
+    result = compiled(*arguments)
+    assert trials.disagreement([result], expected, step) is None
+    result.view(torch.uint8)[8:16] = result.view(torch.uint8)[:8]
+    assert "wrong result" in trials.disagreement([result], expected, step)
 
 
 @pytest.fixture

@@ -26,8 +26,13 @@ def describe(array: Any) -> Buffer:
         return Buffer(array.data_ptr(), list(array.shape), list(array.stride()), array.dtype, array.is_cpu, room)
     import tvm_ffi
 
-    view = tvm_ffi.from_dlpack(array)
+    try:
+        view = tvm_ffi.from_dlpack(array)
+    except BufferError as error:
+        raise ValueError(f"the array cannot be shared ({error}); pass a copy") from None
     shape, strides = list(view.shape), list(view.strides)
+    if min(strides, default=0) < 0:
+        raise ValueError(f"the array has the strides {strides}, and none can be negative; pass a copy")
     last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
     room = (last + 1) * view.dtype.bits * view.dtype.lanes // 8
     return Buffer(view.data_ptr(), shape, strides, str(view.dtype), view.__dlpack_device__()[0] in _HOST_DEVICES, room)

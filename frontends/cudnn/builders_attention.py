@@ -69,6 +69,8 @@ def _band(given: dict[str, Any]) -> dict[str, Any]:
     top, bottom = given["use_causal_mask"], given["use_causal_mask_bottom_right"]
     if top and bottom:
         raise ValueError("use_causal_mask and use_causal_mask_bottom_right exclude each other")
+    if top and given["diagonal_alignment"] is enums.diagonal_alignment.BOTTOM_RIGHT:
+        raise RuntimeError("use_causal_mask aligns at the top left; use use_causal_mask_bottom_right instead")
     lefts = (
         given.get(name)
         for name in ("sliding_window_length", "sliding_window", "diagonal_band_left_bound", "left_bound")

@@ -9,20 +9,14 @@ def record(graph: int, launch: Callable[[int], None]) -> None:
     """The nodes that were there go. The new ones have the same order, so an instance of the graph can be updated."""
     api = driver.api()
     count = api.cuGraphGetNodes(graph)[2]
-    for node in driver.call("cuGraphGetNodes", graph, count) if count else ():
-        driver.call("cuGraphDestroyNode", node)
+    old = driver.call("cuGraphGetNodes", graph, count) if count else ()
     stream = driver.call("cuStreamCreate", api.CUstream_flags.CU_STREAM_NON_BLOCKING)
-    driver.call(
-        "cuStreamBeginCaptureToGraph",
-        stream,
-        graph,
-        None,
-        None,
-        0,
-        api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED,
-    )
+    relaxed = api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    driver.call("cuStreamBeginCaptureToGraph", stream, graph, None, None, 0, relaxed)
     try:
         launch(int(stream))
     finally:
         driver.call("cuStreamEndCapture", stream)
         driver.call("cuStreamDestroy", stream)
+    for node in old:  # only now, so that a bad variant pack loses nothing
+        driver.call("cuGraphDestroyNode", node)

@@ -36,6 +36,6 @@ def as_data_type(given: Any) -> data_type | None:
     """Takes a `data_type`, or a dtype of torch, NumPy, JAX or DLPack. Unset is None."""
     if given is None or isinstance(given, data_type):
         return None if given is data_type.NOT_SET else given
-    if (found := _BY_NAME.get(str(given).removeprefix("torch."))) is None:
+    if (found := _BY_NAME.get(getattr(given, "__name__", str(given)).removeprefix("torch."))) is None:
         raise TypeError(f"{given!r} is no cudnn.data_type, and no dtype that has one")
     return found

@@ -50,14 +50,26 @@ class Tensor:
     def dim(self) -> list[int]:
         return list(self.declared_dim or self.graph.inferred(self).dim)
 
+    @dim.setter
+    def dim(self, value: Iterable[int]) -> None:
+        self.set_dim(value)
+
     @property
     def stride(self) -> list[int]:
         return list(self.declared_stride or self.graph.inferred(self).stride)
+
+    @stride.setter
+    def stride(self, value: Iterable[int]) -> None:
+        self.set_stride(value)
 
     @property
     def data_type(self) -> enums.data_type:
         default = None if self.is_virtual else self.graph.io_data_type
         return self.declared_type or self.graph.inferred(self).data_type or default or enums.data_type.NOT_SET
+
+    @data_type.setter
+    def data_type(self, value: Any) -> None:
+        self.set_data_type(value)
 
     def _change(self) -> None:
         if not self._is_spare:

@@ -78,6 +78,8 @@ def _path_at(start: str) -> str:
 
 class _Reader:
     def __init__(self, top: Fields) -> None:
+        if "json_version" not in top.values and any("params" in str(node) for node in top.optional("nodes", LIST, [])):
+            top.refuse("json_version", "is missing, as in Frontend's summary of a graph; take the JSON from its log")
         self.is_first_version = top.required("json_version", one_of("1.0", "2.0")) == "1.0"
         top.expect("nodes", "tensors")
         self.source, self.description = top.where, _context(top.inner("context"))

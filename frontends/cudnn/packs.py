@@ -5,6 +5,7 @@ import struct
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral, Real
 from typing import Any
 
 from ...runtime.direct import span_of
@@ -74,11 +75,12 @@ class Signature:
 
     def address(self, position: int, arrays: list[Any]) -> int:
         """A number is replaced by memory that holds it."""
-        array = arrays[position]
+        array: Any = arrays[position]
         if array is None or type(array) is int:
             return array or 0
-        if isinstance(array, float):
-            array = arrays[position] = self._number(position, array)
+        if isinstance(array, Real) and not isinstance(array, Integral):
+            arrays[position] = self._number(position, float(array))
+        array = arrays[position]
         if hasattr(array, "data_ptr"):
             return array.data_ptr()
         if not hasattr(array, "__dlpack__"):

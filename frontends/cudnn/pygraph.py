@@ -367,13 +367,19 @@ class pygraph(PointwiseBuilders, TensorBuilders, NormBuilders, AttentionBuilders
 
     @as_frontend_errors()
     def deserialize(
-        self, handle: Any = None, data: Any = None, enforce_precompiled: bool = False, run_warmup: bool = True
+        self,
+        handle: Any = None,
+        data: Any = None,
+        enforce_precompiled: bool = False,
+        run_warmup: bool = True,
+        *,
+        handle_: Any = None,
     ) -> None:
         """Takes `(data)` or `(handle, data)`. A JSON string restores the graph, and what `serialize` gave its plan."""
         handle, data = (None, handle) if data is None else (handle, data)
         if self.description.nodes or self._plans.all():
             raise RuntimeError("this graph is in use; deserialize into a new one")
-        self._handle = handle or self._handle
+        self._handle = handle or handle_ or self._handle
         if isinstance(data, str):
             super().__init__(json_format.read(data, "the graph's JSON"))
         else:

@@ -40,7 +40,11 @@ def _lengths(s: Site, side: str, padded: bool) -> SSAValue | None:
         running, count = _per_sequence(s, running), tensor_of(running).numel - 1
         return s.b.pointwise("sub", s.b.slice(running, 0, 1, count), s.b.slice(running, 0, 0, count), into=I32)
     lengths = s.value(f"SEQ_LEN_{side}") if padded else s.optional(f"SEQ_LEN_{side}")
-    return lengths and _per_sequence(s, lengths)
+    return lengths and _in_32_bits(s, _per_sequence(s, lengths))
+
+
+def _in_32_bits(s: Site, value: SSAValue) -> SSAValue:
+    return s.b.cast(value, I32) if tensor_of(value).dtype == I64 else value
 
 
 def _offsets(s: Site, kind: type[cudnn.AttentionOp], tensors: dict[str, Tensor]) -> dict[str, SSAValue]:
@@ -122,6 +126,9 @@ def _attention(s: Site, operands: dict[str, SSAValue], outputs: list[str]) -> di
     s.unread.pop("Dropout_scale_inv", None)  # it follows from the scale
     if not settings["dropout"]:
         operands = {name: value for name, value in operands.items() if name not in ("seed", "offset")}
+    for port, name in _OPERANDS.items():
+        if name in operands and name.endswith("_pages") and not s.node.inputs[port].ragged_offset:
+            operands[name] = _in_32_bits(s, operands[name])
     lengths = {"q_lengths": _lengths(s, "Q", padded), "kv_lengths": _lengths(s, "KV", padded)}
     results = {_RENAMED_RESULTS.get(port, port.lower()): port for port in outputs}
     named = {name: s.node.inputs[port] for port, name in _OPERANDS.items() if port in s.node.inputs}

@@ -9,10 +9,10 @@ from ...dialects.backend import ACTIVATIONS, POINTWISE_MODES
 from ...dialects.builder import GraphBuilder
 from ...dialects.cudnn.elementwise import MODES
 from ...dialects.dtypes import BOOL, F32, F64, I32, I64, DType, promote
-from ...dialects.op import NATURAL, NUMBER, TEXT, Kind, one_of
+from ...dialects.op import INTEGER, NATURAL, NUMBER, TEXT, Kind, one_of
 from ...dialects.tensor import tensor_of
 from ...passes.conventions import strides_by_channel
-from .sites import INTEGER, Site, common_dtype, rule
+from .sites import Site, common_dtype, rule
 
 _MODES = {name: mode for mode, name in POINTWISE_MODES.items()} | {"MAX": "fmax", "MIN": "fmin", "ATAN2": "atan2"}
 _ACTIVATIONS = {f"{name}_{way}": mode for mode, name in ACTIVATIONS.items() for way in ("FWD", "BWD")}

@@ -7,11 +7,11 @@ from xdsl.ir import SSAValue
 
 from ...dialects import cudnn
 from ...dialects.dtypes import F32, promote
-from ...dialects.op import NATURAL, NUMBER, POSITIVE
+from ...dialects.op import INTEGER, NATURAL, NUMBER, POSITIVE
 from ...dialects.sizes import Size, Sizes, hint
 from ...dialects.tensor import axis_order, tensor_of
 from ...passes.conventions import strides_by_channel
-from .sites import INTEGER, Site, common_dtype, rule
+from .sites import Site, common_dtype, rule
 
 
 def _runs(shape: Sizes, strides: Sizes) -> list[tuple[Size, Size]]:

@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 from ...dialects.builder import GraphBuilder
 from ...dialects.dtypes import BF16, F32, DType, promote
 from ...dialects.errors import InvalidError, UnsupportedError
-from ...dialects.op import Kind, one_of
+from ...dialects.op import INTEGER, Kind, one_of
 from ...dialects.sizes import Sizes
 from ...dialects.tensor import Tensor as Typed
 from ...passes.conventions import inherited_strides
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from .scopes import Scope
 
 T = TypeVar("T")
-INTEGER = Kind[int]("an integer", lambda value: type(value) is int)
 
 Rule = Callable[["Site"], Mapping[str, SSAValue] | SSAValue]
 """Gives a value for each output port, or the value for the only one."""

@@ -11,6 +11,7 @@ from xdsl.ir import SSAValue
 from ...dialects import cudnn
 from ...dialects.builder import GraphBuilder
 from ...dialects.dtypes import F4E2M1X2, F8E4M3, F8E8M0, F32, U8, DType
+from ...dialects.sizes import Sizes, product
 from ...dialects.tensor import tensor_of
 from ...dialects.tilings import BLOCK_BYTES, SCALE_ATOM, SCALE_COLUMNS, SCALE_ROWS
 from .rules import Site, need, rule
@@ -46,13 +47,21 @@ def _bytes(b: GraphBuilder, x: SSAValue) -> SSAValue:
     return b.op(cudnn.ReinterpretOp, x, dtype=U8) if tensor_of(x).dtype.kind == "opaque" else x
 
 
+def _as_atoms(b: GraphBuilder, scales: SSAValue, shape: Sizes) -> SSAValue:
+    """With a symbolic number of rows, that the counts agree is known only at run time, when a gather checks it."""
+    count = tensor_of(scales).numel
+    if count == product(shape) or all(isinstance(size, int) for size in (count, *shape)):
+        return b.reshape(scales, shape)
+    return b.reshape(b.take(b.reshape(scales, [count]), {0: b.iota(product(shape))}), shape)
+
+
 def _block_scaled(b: GraphBuilder, factors: Sequence[SSAValue], scales: Sequence[SSAValue]) -> SSAValue:
     (rows, depth), (_, columns) = (tensor_of(factor).shape for factor in factors)
     atoms = depth // (BLOCK_BYTES["nvfp4" if tensor_of(factors[0]).dtype == F4E2M1X2 else "mxfp8"] * SCALE_COLUMNS)
     shapes = [(1, (count + (SCALE_ROWS - 1)) // SCALE_ROWS, atoms, SCALE_ATOM) for count in (rows, columns)]
-    in_atoms = (b.reshape(_bytes(b, own), shape) for own, shape in zip(scales, shapes, strict=True))
-    product = b.op(cudnn.ScaledMatmulOp, *(b.with_rank(_bytes(b, factor), 3) for factor in factors), *in_atoms)
-    return b.reshape(product, (rows, columns))
+    in_atoms = (_as_atoms(b, _bytes(b, own), shape) for own, shape in zip(scales, shapes, strict=True))
+    value = b.op(cudnn.ScaledMatmulOp, *(b.with_rank(_bytes(b, factor), 3) for factor in factors), *in_atoms)
+    return b.reshape(value, (rows, columns))
 
 
 def _product(

@@ -1,6 +1,7 @@
 """Makes the case for a GEMM's first-use check. `runtime.cases` describes it."""
 
 from collections.abc import Sequence
+from itertools import product
 
 import torch
 
@@ -22,12 +23,11 @@ _DISTINCT_ROWS = 13
 
 
 class _Reach(BodyRunner):
-    """Finds how much of each buffer a body touches, on memory that is all zeros and has no end."""
+    """Finds how much of each buffer a body touches, on memory that holds one number and has no end."""
 
-    def __init__(self, op: kernel.GemmOp, sizes: Sequence[int]) -> None:
-        super().__init__(
-            [torch.zeros(1, dtype=getattr(torch, each.torch_name)) for each in op.buffers], sizes, op.lanes
-        )
+    def __init__(self, op: kernel.GemmOp, sizes: Sequence[int], number: int) -> None:
+        dtypes = (getattr(torch, each.torch_name) if each.bytes > 1 else torch.int8 for each in op.buffers)
+        super().__init__([torch.full([1], number, dtype=dtype) for dtype in dtypes], sizes, op.lanes)
         self.memory, self.counts = [memory.expand(2**48) for memory in self.memory], [1] * len(op.buffers)
         self.run(op.block, sizes[:3], torch.zeros(1, 1, 1))
 
@@ -39,29 +39,36 @@ class _Reach(BodyRunner):
 
 
 def case_for(op: kernel.GemmOp) -> Json:
-    """Four tiles with ragged edges, and more K tiles than stages. A body that scatters stays within the example."""
+    """Two batches of four tiles with ragged edges, and more K tiles than stages.
+
+    A body that scatters stays within the example.
+    """
     if not op.example:
         return {"missing": "its IR has no example"}
     rows, columns = op.tile_m * op.cluster_m + _OVERHANG, op.tile_n * op.cluster_n + _OVERHANG + op.lanes - 1
-    within = min(rows, op.example[1]), min(columns, op.example[2])
+    within = 1, min(rows, op.example[1]), min(columns, op.example[2])
     scatters = any(isinstance(inner, scalar.StoreOp) and inner.combine != "amax" for inner in op.block.ops)
     reason = ""
-    for extents in [within] if scatters else [(rows, columns), within]:
+    for extents, index in product([within] if scatters else [(2, rows, columns), within], (0, 1)):
         try:
-            return _case(op, *extents)
+            return _case(op, *_sizes_and_spans(op, *extents), index)
         except (AssertionError, IndexError) as error:
             reason = str(error)
     return {"missing": reason}
 
 
-def _case(op: kernel.GemmOp, m: int, n: int) -> Json:
-    sizes, spans = _sizes_and_spans(op, m, n)
+def _case(op: kernel.GemmOp, sizes: list[int], spans: dict[int, int], index: int) -> Json:
+    """`index` is the value of every integer that may be one."""
     written = {*op.tiled, *(inner.buffer for inner in op.block.ops if isinstance(inner, scalar.StoreOp))}
     by_value = {inner.buffer for inner in op.block.ops if isinstance(inner, scalar.ImmediateOp)}
     buffers: list[Json] = [
         {"dtype": dtype.torch_name, "bytes": dtype.bytes, "count": max(count, spans.get(number, 0))}
-        | ({"answer": ""} if number in written else {"palette": _palette(op, number), "by_value": number in by_value})
-        for number, (dtype, count) in enumerate(zip(op.buffers, _Reach(op, sizes).counts, strict=True))
+        | (
+            {"answer": ""}
+            if number in written
+            else {"palette": _palette(op, number, index), "by_value": number in by_value}
+        )
+        for number, (dtype, count) in enumerate(zip(op.buffers, _Reach(op, sizes, index).counts, strict=True))
     ]
     rows = (_DISTINCT_ROWS, sizes[3])
     buffers[0]["repeats"] = (sizes[4], *(rows if op.a_k_major else reversed(rows)))
@@ -76,7 +83,7 @@ def _case(op: kernel.GemmOp, m: int, n: int) -> Json:
     return {"sizes": sizes, "sm_count": op.tiling.cluster, "buffers": buffers}
 
 
-def _sizes_and_spans(op: kernel.GemmOp, m: int, n: int) -> tuple[list[int], dict[int, int]]:
+def _sizes_and_spans(op: kernel.GemmOp, batch: int, m: int, n: int) -> tuple[list[int], dict[int, int]]:
     """The example's sizes with the template's own replaced, and how many elements TMA may reach in each buffer."""
     block = BLOCK_BYTES[op.scaling] if op.scaling else 0
     k = (op.stages + 1) * op.tile_k + (block * SCALE_COLUMNS or _OVERHANG)
@@ -88,12 +95,13 @@ def _sizes_and_spans(op: kernel.GemmOp, m: int, n: int) -> tuple[list[int], dict
     }
     spans = {buffer: rows * strides[buffer] for buffer, (rows, _) in matrices.items()}
     spans |= {2 + side: hint(round_up(rows, SCALE_ROWS)) * k // block for side, rows in enumerate((m, n)) if block}
-    own = [1, m, n, k, strides[0], 0, strides[1], 0, 1, *(size for buffer in op.tiled for size in (strides[buffer], 0))]
-    return [*own, *op.example[len(own) :]], spans
+    own = [size for buffer in (0, 1, *op.tiled) for size in (strides[buffer], spans[buffer])]
+    own = [batch, m, n, k, *own[:4], 1, *own[4:]]
+    return [*own, *op.example[len(own) :]], {buffer: batch * span for buffer, span in spans.items()}
 
 
-def _palette(op: kernel.GemmOp, buffer: int) -> list[int]:
-    """As bits. An integer that may be an index is 0."""
+def _palette(op: kernel.GemmOp, buffer: int, index: int) -> list[int]:
+    """As bits."""
     dtype = op.buffers[buffer]
     if dtype.kind == "float":
         values = torch.tensor(_FACTORS if buffer < 2 else _OTHERS).to(getattr(torch, dtype.torch_name))
@@ -101,4 +109,4 @@ def _palette(op: kernel.GemmOp, buffer: int) -> list[int]:
     if buffer < op.factor_buffers:
         return [*(_PAIRS if buffer < 2 else _POWERS_OF_TWO)]
     gathers = any(isinstance(inner, scalar.CheckOp) for inner in op.block.ops)
-    return [0, 1] if dtype.kind == "bool" else [0] if gathers else [1, 2]
+    return [0, 1] if dtype.kind == "bool" else [index] if gathers else [1, 2]

@@ -105,7 +105,7 @@ def _cudnn_knobs(plan: Json, gpu: driver.Gpu) -> list[dict[str, int]]:
     (graph,) = (callee for callee in plan["callees"].values() if callee["kind"] == "backend")
     driver.bind_context(gpu.index)
     try:
-        engines = Engines(Binding(plan, [symbol["hint"] for symbol in plan["symbols"]]).resolve(graph), gpu.index)
+        engines = Engines(Binding.at_hints(plan).resolve(graph), gpu.index)
         return [{"ENGINE": config.engine, **config.knobs} for config in islice(engines.wanted(), MOST_CUDNN_ENGINES)]
     except DeclinedError:
         return []

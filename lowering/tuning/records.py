@@ -57,6 +57,8 @@ class TuningFile:
             content = json.loads(self.path.read_bytes())
         except (FileNotFoundError, NotADirectoryError):
             return {}
+        except OSError as error:
+            raise InvalidError(f"the tuning file cannot be read: {error}") from None
         except ValueError as error:
             raise InvalidError(f"{self.path} is not JSON ({error}); mend it, or delete it and tune again") from None
         match content:
@@ -129,6 +131,8 @@ class ApplyTuningPass(ModulePass):
                     block = configured(dispatch, target, *_choice_in(records[key], target))
                     lower_alone(block, op)
                 except CompileError as error:
+                    if isinstance(error, UnsupportedError) and records[key].get("cudnn", target.cudnn) != target.cudnn:
+                        continue
                     raise InvalidError(
                         f"{file.path}: the record {key} cannot be used: {error.rule}", dispatch
                     ) from None

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from ...dialects import cudnn
 from ...dialects.dispatch import DispatchOp
@@ -52,11 +53,10 @@ class _Contest:
         is_rounded = any(op.params.get("tf32") or op.params.get("fast_sums") for op in ops)
         is_attention = isinstance(anchor, cudnn.AttentionOp)
         coarsest = BF16 if BF16 in dtypes or is_rounded or is_attention else F16 if F16 in dtypes else F32
-        scales = anchor.operands[2:] if isinstance(anchor, cudnn.ScaledMatmulOp) else ()
         return {
             "reference": self.reference,
             "plans": [self.candidates[number].plan for number in entrants],
-            "block_scales": [argument.index for argument in self.dispatch.block.args if argument in scales],
+            "roles": [(v.index, role) for v, role in _roles(anchor).items() if isinstance(v, BlockArgument)],
             "coarsest": coarsest.torch_name,
             "rounds": rounds,
         }
@@ -84,6 +84,19 @@ class _Contest:
             **{"target": target.arch, "gpu": gpu.name, "cudnn": target.cudnn, "candidates": len(self.candidates)},
             "turned_down": [described(number) | {"reason": reason} for number, reason in reasons.items()],
         }
+
+
+def _roles(anchor: Operation | None) -> dict[SSAValue, float | str]:
+    """For `trials.arguments_for`: a factor, or what kind of bytes an operand holds."""
+    if isinstance(anchor, cudnn.ScaledMatmulOp):
+        pairs = dict.fromkeys(anchor.operands[:2] if anchor.scaling == "nvfp4" else (), "pairs")
+        return {**pairs, **dict.fromkeys(anchor.operands[2:], "scales")}
+    is_wide = (
+        isinstance(anchor, cudnn.ProductOp)
+        and anchor.inputs[1].dtype.kind == "float"
+        and anchor.inputs[1].dtype.bytes > 1
+    )
+    return {anchor.operands[1]: hint(anchor.depth) ** -0.5} if isinstance(anchor, cudnn.ProductOp) and is_wide else {}
 
 
 def tune(module: ModuleOp, file: TuningFile, gpu: driver.Gpu | None) -> Summary:

@@ -15,6 +15,8 @@ from .limits import LIMITS, misaligned_rows, unmet
 
 LARGEST_RANK = 8
 MOST_OPS = 250
+MOST_FIRST_OPS = 10
+"""That read no other op's result. Each more triples the time that cuDNN 9.19 takes to look at the graph."""
 _FORMS = (cudnn.ProductOp, cudnn.PoolOp, cudnn.ReduceOp, cudnn.CompositeOp, cudnn.PointwiseOp, cudnn.ByValueOp)
 
 
@@ -22,6 +24,8 @@ def objections_to_graph(block: Block, target: Target, bits: bool) -> list[str]:
     """The block is a dispatch's body, with the strides of its arguments and results."""
     *ops, end = block.ops
     reasons = [f"takes up to {MOST_OPS} ops"] if len(ops) > MOST_OPS else []
+    firsts = [op for op in ops if _is_computed(op.results[0]) and not any(map(_is_computed, op.operands))]
+    reasons += [f"takes up to {MOST_FIRST_OPS} ops that read only inputs"] if len(firsts) > MOST_FIRST_OPS else []
     if len(set(end.operands)) < len(end.operands) or not all(map(_is_computed, end.operands)):
         reasons.append("returns only what an operation computes, and each value once")
     packs = bits and any(isinstance(op, cudnn.NormalizationOp) for op in ops)

@@ -379,3 +379,26 @@ def test_float8_backward(name):
         for gradient, result, largest in zip(("dQ", "dK", "dV"), results, results[3:], strict=False):
             assert_near_float8(result.float() / 32, expected[gradient], f"{plan}: {gradient}")
             assert largest.item() == pytest.approx(expected[gradient].abs().max().item(), rel=0.15)
+
+
+def test_lengths_and_pages_in_64_bits():
+    problem, case = Problem(queries=1, keys=32, lengths=((1, 1), (20, 32))).draw(), Case()
+    pools = [
+        case.input(problem.data[name].unflatten(2, (2, 16)).transpose(1, 2).flatten(0, 1).contiguous()) for name in "kv"
+    ]
+    tables = {f"paged_attention_{name}_table": case.input(torch.arange(4).view(2, 1, 2, 1)) for name in "kv"}
+    queries, keys = (case.input(torch.tensor(each).view(2, 1, 1, 1)) for each in problem.lengths)
+    padding = {"use_padding_mask": True, "seq_len_q": queries, "seq_len_kv": keys}
+    o, _ = case.graph.sdpa(case.input(problem.data["q"]), *pools, attn_scale=SCALE, **tables, **padding)
+    problem.check(case, {"o": o}, problem.expected())
+
+
+def test_refusals_have_frontends_types():
+    case, problem = Case(), Problem().draw()
+    operands = [case.input(problem.data[name]) for name in "qkv"]
+    with pytest.raises(RuntimeError, match="use_causal_mask_bottom_right"):
+        case.graph.sdpa(*operands, use_causal_mask=True, diagonal_alignment=END)
+    o, stats = case.graph.sdpa(*operands, generate_stats=True)
+    o.set_output(True), stats.set_output(True).set_data_type(torch.float16)
+    with pytest.raises(cudnn.cudnnGraphNotSupportedError, match="stats"):
+        case.graph.validate()

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from cudnnc.frontends import cudnn
+from cudnnc.runtime.direct import DirectCall
 
 from .harness import DEVICE, Case, assert_close, on_device, poisoned
 from .test_plans import convolutions, gated, linear
@@ -209,3 +210,27 @@ def test_what_reads_an_output_sees_it_rounded():
     rest = case.graph.sub(total, first).set_data_type(torch.float32)
     for plan, (stored, read) in case.outcomes(total, rest).items():
         assert plan == "cudnn" or torch.equal(read, stored.float() - x[:1].float())
+
+
+IN_PLACE = {
+    "pointwise": (lambda graph, x, w: graph.relu(graph.add(x, w)), False),
+    "a product": (lambda graph, x, w: graph.relu(graph.matmul(x, w)), True),
+    "a prologue": (lambda graph, x, w: graph.matmul(graph.neg(x).set_data_type(torch.float16), w), None),
+    "its own transpose": (lambda graph, x, w: graph.add(graph.add(x, graph.transpose(x, [0, 2, 1])), w), True),
+}
+
+
+@pytest.mark.parametrize("name", IN_PLACE)
+def test_an_output_may_lie_on_an_input(name):
+    """It is copied unless each element is read only to write the same element."""
+    (build, is_copied), case = IN_PLACE[name], Case()
+    x, w = (case.input(torch.randn(1, 384, 384).half() / 8) for _ in range(2))
+    y = build(case.graph, x, w).set_output(True).set_dim([1, 384, 384]).set_stride([384 * 384, 384, 1])
+    (expected,) = next(iter(case.outcomes(y).values()))
+    case.graph.build_plan_at_index(0)
+    shared = case.feeds[x].clone()
+    case.graph.execute(case.feeds | {x: shared, y: shared}, torch.empty(1 << 23, device=DEVICE))
+    assert torch.equal(shared.cpu(), expected)
+    for plan in case.graph._plans.all()[:2] if is_copied is not None else ():
+        staged = DirectCall(plan.build(), 0, ())._to_stage([1 << 20, 1 << 30, 1 << 20], 1 << 40)
+        assert staged == ({0} if is_copied else set()), plan.name

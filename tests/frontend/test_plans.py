@@ -258,3 +258,12 @@ def test_tensors_are_found_by_role_name_and_uid():
     assert [graph.find_tensor(key) for key in ("x", 7, y.get_name(), "z")] == [x, x, y, None]
     with pytest.raises(cudnn.cudnnGraphNotSupportedError, match="cannot be overridden"):
         graph.get_workspace_size(None, [7], [[1, 4, 8]], [[32, 8, 1]])
+
+
+@pytest.mark.parametrize(("count", "is_offered"), [(10, True), (11, False)])
+def test_cudnn_is_not_asked_about_a_graph_that_would_stall_it(count, is_offered):
+    graph = cudnn.pygraph(io_data_type=cudnn.data_type.FLOAT, sm_version=80, cudnn_version="9.18.0")
+    for _ in range(count):
+        graph.exp(graph.tensor([1, 8, 8])).set_output(True)
+    graph.create_execution_plans()
+    assert ("eng" in map(graph.get_plan_name_at_index, range(graph.get_execution_plan_count()))) == is_offered

@@ -125,6 +125,13 @@ case(
     lambda: (rand(70, 64), rand(64, 48), rand(9, 48), randint(9, 70)),
     "gemm",
 )
+case("shifted_residual", lambda x, w: x @ w + F.pad(x, (0, 0, 1, -1)), lambda: (rand(100, 64), rand(64, 64)), "gemm")
+case(
+    "gathered_from_one_on",
+    lambda x, w, t, i: x @ w + F.embedding(i - 1, t),
+    lambda: (rand(70, 64), rand(64, 48), rand(9, 48), randint(9, 70, low=1)),
+    "gemm",
+)
 case("column_with_unit_strides", lambda a, b: a @ b, lambda: (rand(33, 16), rand(16).as_strided((16, 1), (1, 1))))
 case("no_depth", F.linear, linear(5, 8, 0))
 case("no_rows", F.linear, linear(0, 8, 16))

@@ -58,12 +58,12 @@ cudnn.graph @norm_gradient(%x: !cudnn.tensor<[4, 64, 1, 1], f16>, %r: !cudnn.ten
 // -----
 
 // CHECK-LABEL: @activations(
-// CHECK: mode = "RELU_FWD"{{.*}}relu_upper_clip = 6.0, relu_lower_clip_slope = 0.5
+// CHECK: mode = "RELU_FWD"{{.*}}relu_lower_clip = 1.0, relu_upper_clip = 6.0
 // CHECK: mode = "GEN_INDEX"{{.*}}axis = 2
 // CHECK: mode = "SWISH_BWD"{{.*}}swish_beta = 1.5
 // CHECK: backend.operation_pointwise({{.*}}dydesc = {{.*}}dxdesc =
 cudnn.graph @activations(%x: !cudnn.tensor<[2, 4, 8], f32>) attributes {convention = "frontend"} {
-  %a = cudnn.activation(%x) {mode = "relu", upper = 6.0, slope = 0.5} : !cudnn.tensor<*, *>
+  %a = cudnn.activation(%x) {mode = "relu", lower = 1.0, upper = 6.0} : !cudnn.tensor<*, *>
   %i = cudnn.gen_index(%a) {axis = 2} : !cudnn.tensor<*, *>
   %y = cudnn.activation(%a, loss = %x) {mode = "silu", beta = 1.5} : !cudnn.tensor<*, *>
   cudnn.return(%y, %i)
