@@ -31,7 +31,7 @@ def _torch() -> str:
 
 
 def _cudnn() -> str:
-    version = ".".join(map(str, cudnn_library.version()))
+    version = cudnn_library.version_text()
     cudnn_library.load_companions()
     return version
 

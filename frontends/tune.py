@@ -23,11 +23,11 @@ def run(path: Path, options: Options) -> int:
     module = read_source(path).module
     try:
         gpu = driver.gpu(driver.current_device())
-        version = ".".join(map(str, cudnn_library.version()))
+        version = cudnn_library.version_text()
         options = replace(options, target=options.target or gpu.arch, cudnn=options.cudnn or version)
     except MissingDependencyError:
         gpu = None
-    summary = pipeline.tune_module(module, options, gpu if gpu and gpu.arch == options.target else None)
+    summary = pipeline.tune_module(module, options, gpu)
     table = Table("Dispatch", "Operands", "Engine", "Untuned, us", "Tuned, us", "Turned down", box=None)
     for record in summary.records:
         cells = (record["dispatch"], record["operands"], engine_named(record["engine_id"]))

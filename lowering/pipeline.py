@@ -90,11 +90,11 @@ def passes_to_dispatches(options: Options) -> list[ModulePass]:
 
 
 def tune_module(module: ModuleOp, options: Options, gpu: driver.Gpu | None) -> Summary:
-    """Adds to the tuning file, and leaves the module as it is."""
+    """Adds to the tuning file, and leaves the module as it is. A GPU that is not the target times nothing."""
     copy, file = module.clone(), TuningFile(options.tuning)
     for step in _passes_to_layouts(options):
         step.apply(Context(), copy)
-    return tune(copy, file, gpu)
+    return tune(copy, file, gpu if gpu and gpu.arch == target_of(copy).arch else None)
 
 
 def partition(module: ModuleOp, options: Options) -> Report:

@@ -38,9 +38,9 @@ class Contraction:
     """From (batch, row, column)."""
 
 
-def contraction_of(op: cudnn.ProductOp | cudnn.ScaledMatmulOp) -> Contraction:
+def contraction_of(op: cudnn.AnyProduct) -> Contraction:
     shape = op.output.shape
-    if isinstance(op, gemm.Product):
+    if isinstance(op, cudnn.AnyMatmul):
         batches = shape[:-2]
         return Contraction(
             (product(batches), *shape[-2:], op.depth),  # pyright: ignore[reportArgumentType]
@@ -80,7 +80,7 @@ class _Product:
     def __init__(self, dispatch: DispatchOp) -> None:
         ops, self.results = list(dispatch.block.ops), list(returned(dispatch.block))
         anchor = anchor_of(ops)
-        assert isinstance(anchor, cudnn.ProductOp | cudnn.ScaledMatmulOp)
+        assert isinstance(anchor, cudnn.AnyProduct)
         self.anchor, self.domain, self.contraction = anchor, domain_of(ops, self.results), contraction_of(anchor)
         factors = [
             operand.index for operand in anchor.operands[: len(anchor.ports)] if isinstance(operand, BlockArgument)
@@ -144,7 +144,7 @@ def lower_matmul(dispatch: DispatchOp, target: Target) -> Lowered:
 def lower_gemm(dispatch: DispatchOp, target: Target) -> Lowered:
     own = _Product(dispatch)
     arguments, (batch, m, n, _) = own.arguments, own.contraction.extents
-    assert isinstance(own.anchor, gemm.Product)
+    assert isinstance(own.anchor, cudnn.AnyMatmul)
     given: dict[str, Any] = dict(dispatch.knobs)
     tiling = replace(gemm.form_of(own.anchor, target), **{name: given[name] for name in given.keys() - {"group"}})
     knobs = asdict(tiling if "stages" in given else tiling.with_most_stages())

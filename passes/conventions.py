@@ -19,9 +19,7 @@ def eager_strides(value: SSAValue, known: Mapping[SSAValue, Sizes]) -> Sizes:
     elif isinstance(op, cudnn.WindowOp):
         if any(known[v][1] == 1 and tensor_of(v).shape[1] != 1 for v in op.operands[:2] if v in known):
             order = channels_last(len(shape))
-    elif isinstance(op, cudnn.TensorOp | cudnn.OutputOp) and not isinstance(
-        op, cudnn.MatmulOp | cudnn.ScaledMatmulOp | cudnn.GatherOp
-    ):
+    elif isinstance(op, cudnn.TensorOp | cudnn.OutputOp) and not isinstance(op, cudnn.AnyMatmul | cudnn.GatherOp):
         follows = isinstance(op, cudnn.PointwiseOp | cudnn.ByValueOp)
         sources = [v for v in op.operands if tensor_of(v).shape == shape] if follows else op.operands[:1]
         orders = (axis_order(known[v]) for v in sources if v in known and not may_overlap(tensor_of(v).shape, known[v]))

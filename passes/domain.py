@@ -76,7 +76,7 @@ def is_amax_of_product(op: Operation) -> bool:
     nearer = [op] if is_amax(op) else []
     for _ in range(_MOST_STEPS_TO_PRODUCT):
         sources = {value.owner for step in nearer for value in step.operands}
-        if any(isinstance(source, cudnn.MatmulOp | cudnn.ScaledMatmulOp) for source in sources):
+        if any(isinstance(source, cudnn.AnyMatmul) for source in sources):
             return True
         nearer = [source for source in sources if isinstance(source, cudnn.PointwiseOp | cudnn.BijectiveViewOp)]
     return False

@@ -164,7 +164,7 @@ class Fusion:
         if (
             work * taps > CHEAP_WORK
             and work * repeats > _WORK_OF_A_LAUNCH
-            and not isinstance(group.anchor, cudnn.ProductOp | cudnn.ScaledMatmulOp)
+            and not isinstance(group.anchor, cudnn.AnyProduct)
         ):
             return False
         return _reader_count(value) == 1 or self._is_cheap(value)

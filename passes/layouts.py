@@ -23,8 +23,6 @@ from .engines import ENGINES, offer_for
 from .engines.layout_rules import AlignedRows, Exactly, LayoutRule
 from .rewriting import erase_unused, isolate, returned, retype, views_above
 
-_PRODUCTS = (cudnn.ProductOp, cudnn.ScaledMatmulOp)
-
 
 @dataclass(frozen=True)
 class AssignLayoutsPass(ModulePass):
@@ -130,13 +128,13 @@ def _natural_layouts(op: DispatchOp) -> list[Sizes]:
     anchor = anchor_of(op.block.ops)
     known: dict[SSAValue, Sizes] = {argument: tensor_of(argument).layout for argument in op.block.args}
     for inner in op.block.ops:
-        if inner is anchor and isinstance(inner, _PRODUCTS):
+        if inner is anchor and isinstance(inner, cudnn.AnyProduct):
             output = inner.output
             rule = (
                 AlignedRows(fast=(output.rank - 1,)) if op.engine == "gemm" else ENGINES["cudnn"].result_rule(inner, 0)
             )
             known = {inner.result: rule.preferred(output)}
-        elif not isinstance(anchor, _PRODUCTS) or any(operand in known for operand in inner.operands):
+        elif not isinstance(anchor, cudnn.AnyProduct) or any(operand in known for operand in inner.operands):
             known.update({result: eager_strides(result, known) for result in inner.results})
     layouts: list[Sizes] = []
     for value in returned(op.block):

@@ -73,6 +73,10 @@ def version() -> tuple[int, int, int]:
     return _version_of(library())
 
 
+def version_text() -> str:
+    return ".".join(map(str, version()))
+
+
 @cache
 def load_companions() -> None:
     """cuDNN opens these by name when it plans, and aborts the process if cuBLASLt is not there."""

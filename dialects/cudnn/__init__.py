@@ -8,6 +8,8 @@ from .activations import ActivationOp, PositionOp
 from .attention import AttentionOp, SdpaBackwardOp, SdpaOp
 from .base import CompositeOp, TensorOp
 from .contractions import (
+    AnyMatmul,
+    AnyProduct,
     ConvDataGradientOp,
     ConvFilterGradientOp,
     ConvGradientOp,
@@ -26,13 +28,13 @@ from .rows import LayerNormOp, NormOp, ReduceOp, RmsNormOp, RowOp, SoftmaxOp
 from .views import BijectiveViewOp, BroadcastOp, PermuteOp, ReinterpretOp, ReshapeOp, SliceOp, ViewOp
 
 __all__ = [
-    "CUDNN", "ActivationOp", "AliasOp", "AtenOp", "AttentionOp", "BijectiveViewOp", "BroadcastOp", "ByValueOp",
-    "CompositeOp", "ConcatenateOp", "ConstantOp", "ConvDataGradientOp", "ConvFilterGradientOp", "ConvGradientOp",
-    "ConvOp", "FunctionOp", "GatherOp", "GraphOp", "GroupedMatmulOp", "IotaOp", "LayerNormOp", "MatmulOp", "NormOp",
-    "NormalizationOp", "NormalizeBackwardOp", "NormalizeOp", "OutputOp", "PadOp", "PermuteOp", "PointwiseOp",
-    "PoolOp", "PositionOp", "ProductOp", "ReduceOp", "ReinterpretOp", "ReshapeOp", "ReturnOp", "RmsNormOp", "RowOp",
-    "ScaledMatmulOp", "ScatterOp", "SdpaBackwardOp", "SdpaOp", "SizeOp", "SliceOp", "SoftmaxOp", "TensorOp", "ViewOp",
-    "WindowOp", "WriteOp", "function_of",
+    "CUDNN", "ActivationOp", "AliasOp", "AnyMatmul", "AnyProduct", "AtenOp", "AttentionOp", "BijectiveViewOp",
+    "BroadcastOp", "ByValueOp", "CompositeOp", "ConcatenateOp", "ConstantOp", "ConvDataGradientOp",
+    "ConvFilterGradientOp", "ConvGradientOp", "ConvOp", "FunctionOp", "GatherOp", "GraphOp", "GroupedMatmulOp",
+    "IotaOp", "LayerNormOp", "MatmulOp", "NormOp", "NormalizationOp", "NormalizeBackwardOp", "NormalizeOp", "OutputOp",
+    "PadOp", "PermuteOp", "PointwiseOp", "PoolOp", "PositionOp", "ProductOp", "ReduceOp", "ReinterpretOp", "ReshapeOp",
+    "ReturnOp", "RmsNormOp", "RowOp", "ScaledMatmulOp", "ScatterOp", "SdpaBackwardOp", "SdpaOp", "SizeOp", "SliceOp",
+    "SoftmaxOp", "TensorOp", "ViewOp", "WindowOp", "WriteOp", "function_of",
 ]  # fmt: skip
 
 CUDNN = Dialect(

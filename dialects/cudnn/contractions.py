@@ -93,6 +93,10 @@ class ScaledMatmulOp(CompositeOp):
         return Tensor((*left.shape[:2], right.shape[2]), F32)
 
 
+AnyProduct = ProductOp | ScaledMatmulOp
+AnyMatmul = MatmulOp | ScaledMatmulOp
+
+
 class WindowOp(TensorOp):
     """An op that slides a window over the axes of an `[N, C, ...]` image."""
 

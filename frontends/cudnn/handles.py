@@ -55,7 +55,7 @@ def get_stream(handle: Handle | int) -> int:
 
 def backend_version_string() -> str:
     with as_frontend_errors():
-        return ".".join(map(str, cudnn_library.version()))
+        return cudnn_library.version_text()
 
 
 def backend_version() -> int:

@@ -75,7 +75,7 @@ class pygraph(PointwiseBuilders, TensorBuilders, NormBuilders, AttentionBuilders
         gpu = None if device is None else driver.gpu(device)
         arch, version = f"sm{sm_version}" if sm_version else gpu.arch if gpu else DEFAULT_ARCH, DEFAULT_CUDNN
         with suppress(MissingDependencyError):  # a plan that needs cuDNN says so when it is built
-            version = ".".join(map(str, cudnn_library.version()))
+            version = cudnn_library.version_text()
         is_here = gpu and gpu.arch == arch and self._cudnn_version in (None, version)
         share = self.description.sm_count if (self.description.sm_count or 0) > 0 else None
         return Machine(

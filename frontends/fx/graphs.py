@@ -35,7 +35,7 @@ def for_device(options: Options, device: torch.device) -> Options:
         return options
     options = replace(options, target=options.target or gpu.arch)
     try:
-        return replace(options, cudnn=options.cudnn or ".".join(map(str, cudnn_library.version())))
+        return replace(options, cudnn=options.cudnn or cudnn_library.version_text())
     except MissingDependencyError:  # a plan that needs cuDNN says so when it first runs
         return options
 
@@ -45,10 +45,8 @@ class CompiledGraph:
 
     def __init__(self, imported: Imported, options: Options, trusted: bool) -> None:
         self.imported, self.trusted = imported, trusted and not imported.cpu_scalars
-        options, gpu = for_device(options, imported.device), _gpu_of(imported.device)
-        self.compiled = pipeline.compile_module(
-            imported.module, options, gpu if gpu and gpu.arch == options.target else None
-        )
+        options = for_device(options, imported.device)
+        self.compiled = pipeline.compile_module(imported.module, options, _gpu_of(imported.device))
         self.executable = Executable(
             self.compiled.program, reference.cpu_launchers(self.compiled.module), imported.device
         )

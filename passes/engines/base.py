@@ -87,7 +87,7 @@ class Engine:
 
 
 def flops(op: Operation) -> float:
-    if isinstance(op, cudnn.ProductOp | cudnn.ScaledMatmulOp):
+    if isinstance(op, cudnn.AnyProduct):
         return 2.0 * hint(op.output.numel) * hint(op.depth)
     if isinstance(op, cudnn.AttentionOp):
         passes = 1 if isinstance(op, cudnn.SdpaOp) else 2.5

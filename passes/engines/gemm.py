@@ -17,7 +17,6 @@ from .base import LAUNCH_SECONDS, Capabilities, Engine, Knobs, Offer, work_of
 from .gemm_costs import estimate_seconds
 from .layout_rules import AlignedRows, LayoutRule, Packed
 
-Product = cudnn.MatmulOp | cudnn.ScaledMatmulOp
 BAND_ROWS = 2048
 """How many rows of A the tiles of one wave share in L2."""
 BLOCK_SCALES_FROM = 100
@@ -57,7 +56,7 @@ class GemmEngine(Engine):
     )
 
     def objections(self, anchor: Operation, target: Target) -> Iterator[str]:
-        assert isinstance(anchor, Product)
+        assert isinstance(anchor, cudnn.AnyMatmul)
         if isinstance(anchor, cudnn.ScaledMatmulOp) and target.capability < BLOCK_SCALES_FROM:
             yield f"has block scales on sm100 and sm120, and the target is {target.arch}"
         if isinstance(anchor, cudnn.MatmulOp) and anchor.inputs[0].dtype == U8:
@@ -71,7 +70,7 @@ class GemmEngine(Engine):
         return self.offers(anchor, target, fused)[0]
 
     def offers(self, anchor: Operation, target: Target, fused: Sequence[Operation]) -> list[Offer]:
-        assert isinstance(anchor, Product)
+        assert isinstance(anchor, cudnn.AnyMatmul)
         *batch, m, n = anchor.output.shape
         problem = (hint(product(batch)), hint(m), hint(n), hint(anchor.depth))
         work = sum(map(work_of, fused)) + len(anchor.given_ports)
@@ -92,13 +91,13 @@ class GemmEngine(Engine):
 
 def factor_rule(anchor: Operation, position: int) -> AlignedRows:
     """The first fast axis is K, and for 8-bit elements the only one."""
-    assert isinstance(anchor, Product)
+    assert isinstance(anchor, cudnn.AnyMatmul)
     row, column = anchor.output.rank - 2, anchor.output.rank - 1
     fast = (row, column) if position else (column, row)
     return AlignedRows(fast=fast[: anchor.inputs[0].dtype.bytes], shared=tuple(range(row)))
 
 
-def form_of(anchor: Product, target: Target) -> Tiling:
+def form_of(anchor: cudnn.AnyMatmul, target: Target) -> Tiling:
     """What the op and the target decide. The tile is any."""
     assert target.family
     dtype, scaling = anchor.inputs[0].dtype, anchor.scaling if isinstance(anchor, cudnn.ScaledMatmulOp) else None
@@ -106,7 +105,7 @@ def form_of(anchor: Product, target: Target) -> Tiling:
     return Tiling(target.family, dtype.bytes, 128, 128, 128 // dtype.bytes, scaling=scaling, promotes=promotes)
 
 
-def tilings_for(anchor: Product, target: Target) -> list[Tiling]:
+def tilings_for(anchor: cudnn.AnyMatmul, target: Target) -> list[Tiling]:
     form, tilings = form_of(anchor, target), list[Tiling]()
     for tile in map(dict, _PROMOTING_TILES if form.promotes else _TILES[form.family]):
         tile["tile_k"] = tile.pop("row_bytes", 128) // form.element_bytes
