@@ -44,7 +44,8 @@ def _source_digest(module: str) -> str:
     """Read as text, since line ends differ between checkouts."""
     paths = [
         *sorted(_sources(module) | _sources("build")),
-        *(Path(each.__file__ or "") for each in (kernel, scalar, tilings)),
+        *sorted(Path(kernel.__file__ or "").parent.glob("*.py")),
+        *(Path(each.__file__ or "") for each in (scalar, tilings)),
     ]
     return hashlib.sha256(b"\0".join(path.read_text(encoding="utf-8").encode() for path in paths)).hexdigest()
 

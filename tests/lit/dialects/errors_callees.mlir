@@ -213,7 +213,7 @@ cudnn.graph @main() {
   cudnn.return()
 }
 kernel.gemm @k() {buffers = [f16, f16, f32], sizes = 32, family = "sm90", a_k_major = true, b_k_major = true, tiled = [], tile_m = 128, tile_n = 64, stages = 2} epilogue(%b: i64, %r: i64, %c: i64, %sum: f32) {
-  // CHECK: error: invalid: {{.*}}errors_callees.mlir:[[# @LINE + 1]]: scalar.reduce: only kernel.loop reduces
+  // CHECK: error: invalid: {{.*}}errors_callees.mlir:[[# @LINE + 1]]: scalar.reduce: kernel.matmul has no reductions
   %v = scalar.reduce(%sum) {combine = "addf"} : f32
   scalar.yield()
 }

@@ -1,0 +1,16 @@
+"""Level 3 for our own kernels: one op per template, with knobs as parameters and scalar bodies as regions.
+
+A kernel is called with one address per buffer and then its sizes. It holds no size itself, so layers that differ only
+in size share it. The first sizes are the template's, as listed in `leading_sizes`; the rest are the bodies'.
+"""
+
+from xdsl.ir import Dialect
+
+from .base import LARGEST_EXTENT, WARP, KernelOp
+from .gemm import GemmOp
+from .loop import LoopOp
+from .matmul import MatmulOp
+
+__all__ = ["KERNEL", "LARGEST_EXTENT", "WARP", "GemmOp", "KernelOp", "LoopOp", "MatmulOp"]
+
+KERNEL = Dialect("kernel", [LoopOp, MatmulOp, GemmOp])
