@@ -49,8 +49,9 @@ def operands(kind, m, n, k, device):
 
 
 def any_size(kind):
-    """One program for all sizes whose rows are multiples of 16 elements."""
-    m, n, k = torch.export.Dim("m", min=2), 16 * torch.export.Dim("n", min=2), 16 * torch.export.Dim("k", min=2)
+    """One program for all sizes whose rows are multiples of 16 bytes."""
+    step = 16 if kind.startswith("fp8") else 8
+    m, n, k = torch.export.Dim("m", min=2), step * torch.export.Dim("n", min=2), step * torch.export.Dim("k", min=2)
     with FakeTensorMode():
         examples = operands(kind, 8192, 8192, 8192, "cpu")
     shapes = ({0: m, 1: k}, {0: n, 1: k}, {0: n} if examples[2].dim() else None)

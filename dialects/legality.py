@@ -109,6 +109,8 @@ def _require_ops(function: cudnn.FunctionOp, level: Level, rule: str = "") -> No
 
 
 def _allowed_inside(owner: Operation, op: Operation) -> bool:
+    if isinstance(owner, kernel.GemmsOp):
+        return isinstance(op, kernel.GemmOp)
     if isinstance(owner, kernel.KernelOp):
         return op.dialect_name() in ("arith", "math", "scalar")
     if isinstance(owner, backend.GraphOp):

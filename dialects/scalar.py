@@ -28,6 +28,7 @@ _TYPES: dict[DType, Attribute] = {
     dtypes.F32: builtin.f32,
     dtypes.F64: builtin.f64,
 }
+ONE_PASS = ("argmax", "argmin", "logsumexp")
 
 
 def can_store(dtype: DType) -> bool:
@@ -105,15 +106,21 @@ class NarrowOp(Op):
 
 
 class ReduceOp(Op):
-    """Combines a value over the last index with the `arith` op of this name. All points of the row get the outcome."""
+    """Combines a value over the last index with the `arith` op of this name. All points of the row get the outcome.
+
+    A GEMM sees each value only once, and so has the `ONE_PASS` forms too. An index is that of the first best value.
+    """
 
     name = "scalar.reduce"
     ports = ("value",)
-    combine = Param(one_of(["addf", "mulf", "maximumf", "minimumf", "addi", "muli", "maxsi", "minsi"]))
+    combine = Param(one_of(["addf", "mulf", "maximumf", "minimumf", "addi", "muli", "maxsi", "minsi", *ONE_PASS]))
 
     def check(self) -> None:
+        given = self.operands[0].type
         kinds = (builtin.f32, builtin.f64) if self.combine.endswith("f") else (builtin.i32, builtin.i64)
-        self.require(self.result.type == self.operands[0].type in kinds, f"{self.combine} cannot reduce this type")
+        fits = given in ([builtin.f32] if self.combine in ONE_PASS else kinds)
+        gives = builtin.i64 if self.combine.startswith("arg") else given
+        self.require(fits and self.result.type == gives, f"{self.combine} cannot reduce this type")
 
 
 class CheckOp(Op):

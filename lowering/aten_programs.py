@@ -153,7 +153,13 @@ def _reduce(p: AtenProgram, mode: str, x: Ref, axes: Sequence[int]) -> Ref:
         for axis in axes:
             x = p.call("prod.dim_int", x, axis, True)
         return x
-    return p.call({"sum": "sum.dim_IntList", "mean": "mean.dim", "max": "amax", "min": "amin"}[mode], x, axes, True)
+    name = {"sum": "sum.dim_IntList", "mean": "mean.dim", "max": "amax", "min": "amin"}.get(mode, mode)
+    return p.call(name, x, axes[0] if mode.startswith("arg") else axes, True)
+
+
+def _reduction(p: AtenProgram, op: cudnn.ReduceOp, x: Ref) -> Ref:
+    wide = p.to(x, accumulator(op.inputs[0].dtype)) if op.mode.startswith("arg") else _widened(p, op, x)[0]
+    return _reduce(p, op.mode, wide, op.axes)
 
 
 def _softmax(p: AtenProgram, x: Ref, axes: Sequence[int], log: bool = False, safe: bool = False) -> Ref:
@@ -217,7 +223,7 @@ _RULES: dict[type[Operation], Callable[..., Ref]] = {
     cudnn.PadOp: lambda p, op, x: p.call("constant_pad_nd", x, _paddings(op.low, op.high), op.value),
     cudnn.GatherOp: lambda p, op, x, *indices: p.call("index.Tensor", x, _indices(p, op, indices)),
     cudnn.ScatterOp: _scatter,
-    cudnn.ReduceOp: lambda p, op, x: _reduce(p, op.mode, _widened(p, op, x)[0], op.axes),
+    cudnn.ReduceOp: _reduction,
     cudnn.SoftmaxOp: lambda p, op, x: _softmax(p, _widened(p, op, x)[0], op.axes, op.log, op.safe),
     cudnn.NormOp: _norm,
     cudnn.ProductOp: _product,

@@ -75,7 +75,7 @@ class KernelCache:
         key = key_of(op, target)
         label = "".join(c if c.isascii() and c.isalnum() else "_" for c in op.symbol.rpartition("_")[0])
         binary = toolchain.build(op, target, f"cudnnc_{label[:48]}_{key[:8]}")
-        if isinstance(op, kernel.GemmOp) and op.family not in tilings.PROVEN_FAMILIES:
+        if isinstance(op, kernel.AnyGemm) and op.family not in tilings.PROVEN_FAMILIES:
             from .reference.cases import case_for
 
             binary = replace(binary, case=case_for(op))

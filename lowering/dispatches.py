@@ -24,9 +24,10 @@ from ..passes.rewriting import erase, isolate, returned
 from .aten_programs import AtenProgram
 from .backend_graphs import lower_backend
 from .calls import Lowered
+from .gemm_kernels import lower_gemm
 from .loop_kernels import lower_loop
 from .memory import PlanMemoryPass
-from .product_kernels import lower_gemm, lower_matmul
+from .product_kernels import lower_matmul
 
 TEMPLATES: dict[str, Callable[[DispatchOp, Target], Lowered]] = {
     "loop": lower_loop,
@@ -47,11 +48,13 @@ class LowerDispatchesPass(ModulePass):
 
 def anonymous_text(callee: CalleeOp) -> str:
     """What a callee computes, with no name, location or example in it."""
-    held = dict(callee.properties)
+    held = {op: dict(op.properties) for op in (callee, *(callee.parts if isinstance(callee, kernel.GemmsOp) else ()))}
     callee.symbol = "callee"
-    callee.properties.pop("example", None)
+    for op in held:
+        op.properties.pop("example", None)
     shown = text.show(callee)
-    callee.properties = held
+    for op, properties in held.items():
+        op.properties = properties
     return shown
 
 

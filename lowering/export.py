@@ -106,7 +106,8 @@ class _Exporter:
 
 def _callee(callee: CalleeOp, key: str | None) -> Json:
     if isinstance(callee, kernel.KernelOp):
-        limited = () if isinstance(callee, kernel.LoopOp) else callee.leading_sizes[:4]
+        first = callee.parts[0] if isinstance(callee, kernel.AnyGemm) else callee
+        limited = () if isinstance(callee, kernel.LoopOp) else first.leading_sizes[:4]
         return {
             "kind": "kernel",
             "key": key,

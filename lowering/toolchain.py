@@ -23,7 +23,7 @@ _tracing = threading.Lock()
 
 def template_of(op: kernel.KernelOp) -> tuple[str, str]:
     """The module in `templates`, and the class in it."""
-    if isinstance(op, kernel.GemmOp):
+    if isinstance(op, kernel.AnyGemm):
         return f"gemm_{op.family}", f"{op.family.title()}Gemm"
     return ("loop", "LoopTemplate") if isinstance(op, kernel.LoopOp) else ("matmul", "MatmulTemplate")
 
@@ -62,7 +62,7 @@ def lack() -> ToolchainError | None:
 
 def build(op: kernel.KernelOp, target: Target, name: str) -> KernelBinary:
     version, link = dsl_version(), linker()
-    if isinstance(op, kernel.GemmOp) and op.family != target.family:
+    if isinstance(op, kernel.AnyGemm) and op.family != target.family:
         raise ToolchainError(f"is a template of the {op.family} family, and the target is {target.arch}", op)
     from .templates import build as tracer
 

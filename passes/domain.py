@@ -1,6 +1,6 @@
 """The points that one kernel iterates over, and which element of each fused value belongs to a point."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from xdsl.ir import Operation, SSAValue
 
@@ -32,6 +32,8 @@ class Domain:
         self.shape, self.axes = shape, axes
         self.point: Sizes = tuple(0 if size == 1 else of(Index(f"#i{axis}", size)) for axis, size in enumerate(shape))
         self.pinned: dict[SSAValue, Sizes] = {}
+        self.reduced: set[SSAValue] = set()
+        """The pinned values that a GEMM's epilogue knows only at the end of a row."""
 
     @staticmethod
     def around(anchor: cudnn.TensorOp) -> "Domain":
@@ -42,9 +44,24 @@ class Domain:
         domain.pinned[anchor.result] = project(domain.point, anchor.output.shape)
         return domain
 
+    def pin(self, op: Operation, position: Sizes) -> None:
+        self.pinned[op.results[0]] = position
+        if isinstance(op, cudnn.ReducePartsOp) or self.reduced.intersection(op.operands):
+            self.reduced.add(op.results[0])
+
     def position(self, op: Operation) -> Sizes | None:
         """The element of the op's result that a point can compute from the pinned elements that it has."""
         held = [(tensor_of(operand), self.pinned[operand]) for operand in op.operands if operand in self.pinned]
+        if ready := [operand for operand in op.operands if operand in self.reduced]:
+            is_per_row = isinstance(op, cudnn.TensorOp) and op.output.numel == tensor_of(ready[0]).numel
+            if len(ready) < len(held) or not is_per_row or is_anchor(op):
+                return None
+        if isinstance(op, cudnn.ReducePartsOp):
+            index, column = held[0][1] if held else (), self.point[-1]
+            if not index or index[op.axis] != column or column == 0:
+                return None
+            part = column // op.length if op.length and op.output.shape[op.axis] != 1 else 0
+            return (*index[: op.axis], part, *index[op.axis + 1 :])
         if isinstance(op, cudnn.BijectiveViewOp):
             return op.result_index(held[0][1]) if held else None
         if isinstance(op, cudnn.RowOp) and (op.inputs[0].shape, op.axes) == (self.shape, self.axes) and self.axes:
@@ -71,15 +88,28 @@ def is_amax(op: Operation) -> bool:
     return isinstance(source, cudnn.PointwiseOp) and source.mode == "abs" and source.output.dtype in (F16, BF16, F32)
 
 
+def products_before(op: Operation) -> tuple[list[cudnn.AnyMatmul], list[Operation]]:
+    """The matrix products a few elementwise steps before an op, and those steps, each after what it reads."""
+    products: dict[cudnn.AnyMatmul, None] = {}
+    steps: dict[Operation, None] = {}
+    seen: set[Operation] = set()
+
+    def visit(reader: Operation) -> None:
+        for source in (value.owner for value in reader.operands):
+            if isinstance(source, cudnn.AnyMatmul):
+                products[source] = None
+            elif isinstance(source, cudnn.PointwiseOp | cudnn.BijectiveViewOp) and source not in seen:
+                if len(seen) < _MOST_STEPS_TO_PRODUCT:
+                    seen.add(source)
+                    visit(source)
+                    steps[source] = None
+
+    visit(op)
+    return [*products], [*steps]
+
+
 def is_amax_of_product(op: Operation) -> bool:
-    """Whether it also has a matrix product a few elementwise steps before it."""
-    nearer = [op] if is_amax(op) else []
-    for _ in range(_MOST_STEPS_TO_PRODUCT):
-        sources = {value.owner for step in nearer for value in step.operands}
-        if any(isinstance(source, cudnn.AnyMatmul) for source in sources):
-            return True
-        nearer = [source for source in sources if isinstance(source, cudnn.PointwiseOp | cudnn.BijectiveViewOp)]
-    return False
+    return is_amax(op) and bool(products_before(op)[0])
 
 
 def anchor_of(ops: Iterable[Operation]) -> Operation | None:
@@ -91,8 +121,10 @@ def domain_of(ops: list[Operation], results: list[SSAValue]) -> Domain:
     anchor = anchor_of(ops)
     domain = Domain.around(anchor) if isinstance(anchor, cudnn.TensorOp) else Domain(tensor_of(results[0]).shape)
     for op in ops:
-        if op is not anchor and (position := domain.position(op)) is not None:
-            domain.pinned[op.results[0]] = position
+        if isinstance(op, cudnn.AnyMatmul):
+            domain.pin(op, domain.point)
+        elif op is not anchor and (position := domain.position(op)) is not None:
+            domain.pin(op, position)
     for value in results:
         is_total = isinstance(value.owner, Operation) and is_amax(value.owner)
         if value not in domain.pinned and not is_total and not isinstance(anchor, cudnn.ScatterOp):  # it is independent
@@ -100,3 +132,21 @@ def domain_of(ops: list[Operation], results: list[SSAValue]) -> Domain:
                 raise InvalidError(f"a kernel over {list(domain.shape)} cannot also return {tensor_of(value)}", ops[-1])
             domain.pinned[value] = domain.point
     return domain
+
+
+def branches_of(ops: Sequence[Operation]) -> list[list[Operation]]:
+    """The ops of a GEMM's dispatch, divided where no product of one set meets any of another. Free ops may be in many."""
+    products: dict[Operation, frozenset[Operation]] = {}
+    sets: list[frozenset[Operation]] = []
+    for op in (op for op in ops if op.results):
+        own = frozenset([op] if isinstance(op, cudnn.AnyProduct) else ())
+        own = products[op] = own.union(*(products.get(value.owner, ()) for value in op.operands))  # pyright: ignore[reportArgumentType, reportCallIssue]
+        if own and not any(own <= each for each in sets):
+            sets = [*(each for each in sets if not each & own), own.union(*(each for each in sets if each & own))]
+    branches: list[list[Operation]] = []
+    for each in sets:
+        needed: set[object] = {op for op, own in products.items() if own & each}
+        for op in reversed(products):
+            needed.update(value.owner for value in op.operands if op in needed)
+        branches.append([op for op in products if op in needed])
+    return sorted(branches, key=lambda branch: ops.index(anchor_of(branch) or branch[0]))

@@ -15,6 +15,7 @@ from ..dialects.target import Target, target_of
 from ..dialects.tensor import tensor_of
 from .composites import decompose
 from .composites.attention import GraphSteps
+from .composites.products import routed_apart
 from .empty_sequences import avoid_empty_sequences
 from .engines import Gate
 from .engines.backend import fuses_epilogues, is_side_operand
@@ -45,8 +46,9 @@ def legalize(block: Block, gate: Gate) -> None:
             verdict = gate.choose(op)
             if verdict.engine.name not in ("cudnn", "gemm"):
                 decompose(op, verdict.refusals)
-            elif isinstance(op, cudnn.GroupedMatmulOp) and op.given_ports == ("token_index",):
-                _gather_apart(GraphBuilder(op), op)
+            elif isinstance(op, cudnn.GroupedMatmulOp) and (legal := _plain_experts(op, verdict.engine.name)):
+                op.result.replace_all_uses_with(legal)
+                erase(op)
             else:
                 done.add(_attention_for_cudnn(op, gate.target) if isinstance(op, cudnn.AttentionOp) else op)
         simplify(block)
@@ -66,10 +68,15 @@ def legalize(block: Block, gate: Gate) -> None:
     simplify(block)
 
 
-def _gather_apart(b: GraphBuilder, op: cudnn.GroupedMatmulOp) -> None:
-    rows = b.take(op.operands[0], {1: op.named_operands["token_index"]})
-    op.result.replace_all_uses_with(b.changed(op, tokens=rows, token_index=None).result)
-    erase(op)
+def _plain_experts(op: cudnn.GroupedMatmulOp, engine: str) -> SSAValue | None:
+    """cuDNN scatters by itself, and knows groups by their starts."""
+    b = GraphBuilder(op)
+    if op.given_ports == ("token_index",) or (op.given_ports and engine == "gemm"):
+        return routed_apart(b, op)
+    if not op.ends or engine == "gemm":
+        return None
+    starts = b.op(cudnn.PadOp, op.operands[2], low=(1, 0, 0), high=(0, 0, 0))
+    return b.changed(op, offsets=b.slice(starts, 0, 0, op.groups), ends=False).result
 
 
 def _pool_in_f32(b: GraphBuilder, op: cudnn.PoolOp) -> SSAValue | None:

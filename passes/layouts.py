@@ -128,12 +128,14 @@ def _natural_layouts(op: DispatchOp) -> list[Sizes]:
     anchor = anchor_of(op.block.ops)
     known: dict[SSAValue, Sizes] = {argument: tensor_of(argument).layout for argument in op.block.args}
     for inner in op.block.ops:
-        if inner is anchor and isinstance(inner, cudnn.AnyProduct):
+        if isinstance(inner, cudnn.AnyProduct):
             output = inner.output
             rule = (
                 AlignedRows(fast=(output.rank - 1,)) if op.engine == "gemm" else ENGINES["cudnn"].result_rule(inner, 0)
             )
-            known = {inner.result: rule.preferred(output)}
+            known = ({} if inner is anchor else known) | {inner.result: rule.preferred(output)}
+        elif isinstance(inner, cudnn.ReducePartsOp):
+            known[inner.result] = packed_strides(inner.output.shape)
         elif not isinstance(anchor, cudnn.AnyProduct) or any(operand in known for operand in inner.operands):
             known.update({result: eager_strides(result, known) for result in inner.results})
     layouts: list[Sizes] = []

@@ -14,13 +14,13 @@ from ..dialects.dispatch import DispatchOp
 from ..dialects.legality import Level
 from ..dialects.target import target_of
 from ..dialects.tensor import is_known
-from .domain import is_amax_of_product
+from .composites import decompose
 from .engines import Gate
 from .engines.base import Offer
 from .fusion import Fusion, Group
+from .products import restate_around_products
 from .rewriting import erase, isolate, returned, views_above
-from .simplify import simplify
-from .splitting import split_reduction
+from .simplify import simplify, split_long_rows
 
 _MOST_LABEL_PARTS = 5
 
@@ -41,8 +41,9 @@ class PartitionPass(ModulePass):
 
 
 def partition(block: Block, gate: Gate) -> None:
+    restate_around_products(block, gate)
     fusion = Fusion(block, gate)
-    if _split_lone_amaxes(fusion):
+    while _mend_lone_reductions(fusion):
         simplify(block)
         fusion = Fusion(block, gate)
     old = list(block.ops)
@@ -60,14 +61,17 @@ def partition(block: Block, gate: Gate) -> None:
             erase(op)
 
 
-def _split_lone_amaxes(fusion: Fusion) -> bool:
-    """Those that `simplify` left whole for an epilogue, and that none took."""
-    lone = [group.anchor for group in fusion.groups if is_amax_of_product(group.anchor)]
-    splits = [(op, split_reduction(GraphBuilder(op), op)) for op in lone if isinstance(op, cudnn.ReduceOp)]
-    for op, in_parts in splits:
-        if in_parts:
+def _mend_lone_reductions(fusion: Fusion) -> bool:
+    """Those that were left whole or restated for an epilogue, and that none took."""
+    changed = False
+    for op in (group.anchor for group in fusion.groups):
+        if isinstance(op, cudnn.ReducePartsOp):
+            decompose(op)
+            changed = True
+        elif isinstance(op, cudnn.ReduceOp) and (in_parts := split_long_rows(GraphBuilder(op), op)):
             op.result.replace_all_uses_with(in_parts)
-    return any(in_parts for _, in_parts in splits)
+            changed = True
+    return changed
 
 
 def _in_running_order(wanted: Iterable[Group], fusion: Fusion) -> Iterator[Group]:
@@ -143,7 +147,7 @@ def label_of(ops: Iterable[Operation]) -> str:
     for op in ops:
         if isinstance(op, cudnn.AtenOp):
             return op.target
-        if isinstance(op, cudnn.PointwiseOp | cudnn.ReduceOp | cudnn.ActivationOp):
+        if isinstance(op, cudnn.PointwiseOp | cudnn.ReduceOp | cudnn.ReducePartsOp | cudnn.ActivationOp):
             parts.append(op.mode)
         elif isinstance(op, cudnn.TensorOp) and not isinstance(
             op, cudnn.ViewOp | cudnn.ConstantOp | cudnn.ByValueOp | cudnn.IotaOp

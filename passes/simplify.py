@@ -9,13 +9,13 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from ..dialects import cudnn, legality
+from ..dialects import cudnn, legality, scalar
 from ..dialects.builder import GraphBuilder
 from ..dialects.dtypes import F32, accumulator
 from ..dialects.legality import Level
 from ..dialects.sizes import product
 from ..dialects.tensor import tensor_of
-from .domain import is_amax_of_product
+from .domain import is_amax, products_before
 from .rewriting import erase, erase_unused
 from .splitting import split_concatenation, split_reduction
 
@@ -77,7 +77,7 @@ def _fold_empty(b: GraphBuilder, op: cudnn.TensorOp) -> SSAValue | None:
         if isinstance(op, cudnn.ProductOp) and (bias := op.port("bias")):
             return b.broadcast(b.cast(bias, output.dtype), output.shape)
         if isinstance(op, cudnn.ReduceOp):
-            value = {"sum": 0.0, "prod": 1.0, "mean": float("nan")}[op.mode]
+            value = {"sum": 0.0, "prod": 1.0, "mean": float("nan"), "logsumexp": -float("inf")}[op.mode]
         elif isinstance(op, cudnn.PadOp):
             value = op.value
         else:
@@ -146,10 +146,14 @@ def _unstretch_options(b: GraphBuilder, op: cudnn.TensorOp) -> SSAValue | None:
 
 
 def _amax_or_split(b: GraphBuilder, op: cudnn.ReduceOp) -> SSAValue | None:
-    """A GEMM's epilogue gives an amax in f32. Should it not get this one, `partition` splits it after all."""
-    if not is_amax_of_product(op):
-        return split_reduction(b, op)
-    return None if op.output.dtype == F32 else b.cast(b.changed(op, [F32]).result, op.output.dtype)
+    """A GEMM's epilogue may take it, and gives an amax in f32. Should it not, `partition` splits it after all."""
+    if not products_before(op)[0]:
+        return split_long_rows(b, op)
+    return b.cast(b.changed(op, [F32]).result, op.output.dtype) if is_amax(op) and op.output.dtype != F32 else None
+
+
+def split_long_rows(b: GraphBuilder, op: cudnn.ReduceOp) -> SSAValue | None:
+    return None if op.mode in scalar.ONE_PASS else split_reduction(b, op)
 
 
 def _outer_product(b: GraphBuilder, op: cudnn.MatmulOp) -> SSAValue | None:

@@ -93,10 +93,6 @@ class ScaledMatmulOp(CompositeOp):
         return Tensor((*left.shape[:2], right.shape[2]), F32)
 
 
-AnyProduct = ProductOp | ScaledMatmulOp
-AnyMatmul = MatmulOp | ScaledMatmulOp
-
-
 class WindowOp(TensorOp):
     """An op that slides a window over the axes of an `[N, C, ...]` image."""
 
@@ -205,6 +201,17 @@ class GroupedMatmulOp(CompositeOp):
     ports = ("tokens", "weights", "offsets")
     optional_ports = ("token_index", "token_ks")
     top_k = Param(POSITIVE, 1)
+    ends = Param(FLAG, False)
+    """Whether each offset is instead where its group ends. Either way, the first and last groups take all the rest."""
+    fast_sums = Param(FLAG, False)
+
+    @property
+    def depth(self) -> Size:
+        return self.inputs[0].shape[2]
+
+    @property
+    def groups(self) -> Size:
+        return self.inputs[2].shape[0]
 
     def infer(self, *operands: Tensor) -> Tensor:
         tokens, weights, offsets, *routing = operands
@@ -239,3 +246,7 @@ class PoolOp(WindowOp):
         (image,) = operands
         self.require(image.dtype.kind == "float", f"needs a float image, not {image}")
         return Tensor((*image.shape[:2], *self.positions(image, self.window)), image.dtype)
+
+
+AnyMatmul = MatmulOp | ScaledMatmulOp | GroupedMatmulOp
+AnyProduct = ProductOp | AnyMatmul

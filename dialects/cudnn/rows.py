@@ -1,8 +1,11 @@
 """Ops that reduce along some axes. A row is the set of elements that differ only on those."""
 
-from ..op import FLAG, NATURAL, NUMBER, TEXT, Param, one_of
+from ..dtypes import I64, DType, accumulator
+from ..op import FLAG, NATURAL, NUMBER, POSITIVE, TEXT, Param, one_of
 from ..tensor import Tensor
-from .base import TensorOp
+from .base import CompositeOp, TensorOp
+
+_MODES = ("sum", "prod", "max", "min", "argmax", "argmin", "logsumexp")
 
 
 class RowOp(TensorOp):
@@ -22,19 +25,54 @@ class RowOp(TensorOp):
 
 
 class ReduceOp(RowOp):
-    """The reduced axes stay, with size 1. `cudnn.reduce(%x) {axes = [1], mode = "sum"}`"""
+    """The reduced axes stay, with size 1. An index is that of the first best element, and NaN is the best.
+
+    cudnn.reduce(%x) {axes = [1], mode = "sum"}
+    """
 
     name = "cudnn.reduce"
-    mode = Param(one_of(["sum", "mean", "prod", "max", "min"]))
+    mode = Param(one_of([*_MODES, "mean"]))
 
     def infer(self, *operands: Tensor) -> Tensor:
         (source,) = operands
         self.require_axes(self.axes, source.rank)
-        self.require(source.dtype.kind != "bool", f"needs numbers; cast {source} first")
-        self.require(self.mode != "mean" or source.dtype.kind == "float", f"a mean needs floats, not {source}")
-        if self.mode in ("max", "min"):
-            self.require(all(source.shape[axis] != 0 for axis in self.axes), f"an empty row has no {self.mode}")
-        return Tensor(tuple(1 if axis in self.axes else size for axis, size in enumerate(source.shape)), source.dtype)
+        shape = tuple(1 if axis in self.axes else size for axis, size in enumerate(source.shape))
+        return Tensor(shape, _reduced_dtype(self, self.mode, source, self.axes))
+
+
+class ReducePartsOp(CompositeOp):
+    """Reduces each run of `length` elements along `axis`, or else all of them, into 32 bits or more.
+
+    This is the form that a GEMM's epilogue takes. The last run may be short, and an index counts along the whole axis.
+
+        cudnn.reduce_parts(%x) {axis = 1, mode = "max", length = 256}
+    """
+
+    name = "cudnn.reduce_parts"
+    ports = ("source",)
+    converts = False
+    axis = Param(NATURAL)
+    mode = Param(one_of(_MODES))
+    length = Param(POSITIVE.optional(), None)
+
+    def infer(self, *operands: Tensor) -> Tensor:
+        (source,), axis = operands, self.axis
+        self.require_axes([axis], source.rank)
+        parts = (source.shape[axis] + (self.length - 1)) // self.length if self.length else 1
+        dtype = _reduced_dtype(self, self.mode, source, (axis,))
+        self.require(source.dtype.kind == "float" or source.dtype.bytes >= 4, f"needs 32-bit integers, not {source}")
+        return Tensor((*source.shape[:axis], parts, *source.shape[axis + 1 :]), accumulator(dtype))
+
+
+def _reduced_dtype(op: TensorOp, mode: str, source: Tensor, axes: tuple[int, ...]) -> DType:
+    op.require(source.dtype.kind != "bool", f"needs numbers; cast {source} first")
+    op.require(
+        mode not in ("mean", "logsumexp") or source.dtype.kind == "float", f"a {mode} needs floats, not {source}"
+    )
+    if mode.endswith(("max", "min")):
+        op.require(all(source.shape[axis] != 0 for axis in axes), f"an empty row has no {mode}")
+    op.require(not mode.startswith("arg") or len(axes) == 1, f"{mode} takes one axis")
+    return I64 if mode.startswith("arg") else source.dtype
 
 
 class SoftmaxOp(RowOp):

@@ -7,10 +7,11 @@ in size share it. The first sizes are the template's, as listed in `leading_size
 from xdsl.ir import Dialect
 
 from .base import LARGEST_EXTENT, WARP, KernelOp
-from .gemm import GemmOp
+from .gemm import AnyGemm, GemmOp, GemmsOp, arguments_of_parts
 from .loop import LoopOp
 from .matmul import MatmulOp
 
-__all__ = ["KERNEL", "LARGEST_EXTENT", "WARP", "GemmOp", "KernelOp", "LoopOp", "MatmulOp"]
+__all__ = ["KERNEL", "LARGEST_EXTENT", "WARP", "AnyGemm", "GemmOp", "GemmsOp", "KernelOp", "LoopOp", "MatmulOp"]
+__all__ += ["arguments_of_parts"]
 
-KERNEL = Dialect("kernel", [LoopOp, MatmulOp, GemmOp])
+KERNEL = Dialect("kernel", [LoopOp, MatmulOp, GemmOp, GemmsOp])

@@ -8,7 +8,6 @@ from xdsl.ir import Attribute, Block
 from .. import scalar
 from ..dispatch import CalleeOp
 from ..dtypes import F32, DType
-from ..errors import InvalidError
 from ..op import DTYPE, NATURAL, POSITIVE, Param
 
 WARP = 32
@@ -49,5 +48,6 @@ class KernelOp(CalleeOp):
                 op.require(moved.type == scalar.stored_type(dtype), f"buffer {op.buffer} holds {dtype}")
                 is_amax = isinstance(op, scalar.StoreOp) and op.combine == "amax"
                 op.require(not is_amax or (self.has_amax and dtype == F32), "only kernel.gemm has an amax, of f32")
-            elif isinstance(op, scalar.ReduceOp) and not self.has_reductions:
-                raise InvalidError(f"{self.name} has no reductions", op)
+            elif isinstance(op, scalar.ReduceOp):
+                op.require(self.has_reductions, f"{self.name} has no reductions")
+                op.require(self.has_amax or op.combine not in scalar.ONE_PASS, f"only kernel.gemm has {op.combine}")

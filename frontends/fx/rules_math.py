@@ -162,9 +162,23 @@ rule("any")(partial(_truth, "max"))
 rule("all")(partial(_truth, "min"))
 
 
-def _extreme(mode: str, s: Site, x: SSAValue, dim: int, keepdim: bool = False) -> list[SSAValue | None]:
-    need(not s.uses(1), "its indices are used")
-    return [_reduce(mode, s, x, dim, keepdim), None]
+def _place_of(mode: str, s: Site, x: SSAValue, dim: int | None = None, keepdim: bool = False) -> SSAValue:
+    x = s.b.cast(x, dtypes.I32) if tensor_of(x).dtype == BOOL else x
+    x = s.b.reshape(x, [tensor_of(x).numel]) if dim is None or not tensor_of(x).rank else x
+    return s.b.reshape(s.b.reduce(f"arg{mode}", x, axes_of(x, dim)), s.out.shape)
+
+
+rule("argmax")(partial(_place_of, "max"))
+rule("argmin")(partial(_place_of, "min"))
+
+
+@rule("logsumexp.default")
+def _log_sum_exp(s: Site, x: SSAValue, dim: Any, keepdim: bool = False) -> SSAValue:
+    return _reduce("logsumexp", s, x, dim, keepdim)
+
+
+def _extreme(mode: str, s: Site, x: SSAValue, dim: int, keepdim: bool = False) -> list[SSAValue]:
+    return [_reduce(mode, s, x, dim, keepdim), _place_of(mode, s, x, dim, keepdim)]
 
 
 rule("max.dim")(partial(_extreme, "max"))

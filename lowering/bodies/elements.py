@@ -79,6 +79,13 @@ class Elements:
                 return self.padded(op.operands[0], inner, self._number(op.value, dtype), guards)
             case cudnn.PoolOp():
                 return self._pool(op, index)
+            case cudnn.ReducePartsOp(operands=[source]):
+                x = body.retype(
+                    self.at(source, self.domain.pinned[source]), working_type(accumulator(op.inputs[0].dtype))
+                )
+                return self._combine(
+                    op.mode if op.mode in scalar.ONE_PASS else _COMBINE[op.mode][x.type not in FLOATS], x
+                )
             case cudnn.RowOp():
                 return body.convert(self._row(op, index), dtype)
             case _:
@@ -131,11 +138,27 @@ class Elements:
             count = body.op("addf", count, 1 if counts is None else body.retype(counts, kind))
         return outcome if op.mode == "max" else body.op("divf", outcome, count)
 
+    def _combine(self, combine: str, value: SSAValue) -> SSAValue:
+        kind = builtin.i64 if combine.startswith("arg") else value.type
+        total = self.body.add(scalar.ReduceOp.make([value], [kind], combine=combine))
+        self.body.varying.discard(total)
+        return total
+
+    def _first_best(self, mode: str, x: SSAValue) -> SSAValue:
+        body, (axis,) = self.body, self.domain.axes
+        is_best = body.compare("eq", x, self._reduce(mode, x))
+        is_best = body.op("ori", is_best, body.compare("ne", x, x)) if x.type in FLOATS else is_best
+        places = (body.index(place) for place in (self.domain.point[axis], self.domain.shape[axis] - 1))
+        return self._reduce("min", body.select(is_best, *places))
+
+    def _log_sum_exp(self, x: SSAValue, fast: bool) -> SSAValue:
+        body, largest = self.body, self._reduce("max", x)
+        base = body.select(body.compare("eq", body.op("absf", largest), math.inf), 0, largest)
+        return body.op("addf", body.op("log", self._reduce("sum", exp(body, body.op("subf", x, base), fast))), base)
+
     def _reduce(self, mode: str, value: SSAValue) -> SSAValue:
         body, domain = self.body, self.domain
-        combine = _COMBINE[mode][value.type not in FLOATS]
-        total = body.add(scalar.ReduceOp.make([value], [value.type], combine=combine))
-        body.varying.discard(total)
+        total = self._combine(_COMBINE[mode][value.type not in FLOATS], value)
         if mode != "mean":
             return total
         count = body.index(product(domain.shape[axis] for axis in domain.axes))
@@ -143,10 +166,13 @@ class Elements:
 
     def _row(self, op: cudnn.RowOp, index: Sizes) -> SSAValue:
         body = self.body
+        if isinstance(op, cudnn.ReduceOp) and op.mode.startswith("arg"):
+            return self._first_best(op.mode[3:], self.at(op.operands[0], self.domain.point))
         widest = max(op.inputs[0].dtype, op.output.dtype, key=lambda dtype: dtype.bytes)
         x = body.retype(self.at(op.operands[0], self.domain.point), working_type(accumulator(widest)))
         if isinstance(op, cudnn.ReduceOp):
-            return self._reduce(op.mode, x)
+            is_fast = op.output.dtype.is_half and x.type == builtin.f32
+            return self._log_sum_exp(x, is_fast) if op.mode == "logsumexp" else self._reduce(op.mode, x)
         if isinstance(op, cudnn.SoftmaxOp):
             return self._softmax(op, x)
         assert isinstance(op, cudnn.NormOp)

@@ -122,8 +122,10 @@ class Scalars:
         return self.op("minsi", self.op("maxsi", value, lowest), highest) if is_wider else value
 
     def to_stored(self, value: SSAValue, dtype: DType) -> SSAValue:
+        if (value, dtype) in self._stored_as:
+            return self._stored_as[value, dtype]
         if dtype.is_float8:
-            return self._stored_as.get((value, dtype)) or minifloats.encode(self, value, dtype)
+            return minifloats.encode(self, value, dtype)
         name = {"float": "truncf", "bool": "extui"}.get(dtype.kind, "trunci")
         return value if dtype.bytes >= 4 else self.op(name, value, to=stored_type(dtype))
 
@@ -134,4 +136,5 @@ class Scalars:
         if dtype.bytes >= 4 or dtype.kind == "bool":
             return self.retype(value, working_type(dtype))
         name = "extf" if dtype.kind == "float" else "extsi" if dtype in (dtypes.I8, dtypes.I16) else "extui"
-        return self.op(name, value, to=working_type(dtype))
+        self._stored_as[number := self.op(name, value, to=working_type(dtype)), dtype] = value
+        return number

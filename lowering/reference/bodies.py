@@ -63,8 +63,10 @@ def grid(*extents: int) -> list[torch.Tensor]:
 
 
 class BodyRunner:
-    def __init__(self, buffers: Sequence[torch.Tensor], sizes: Sequence[int], lanes: int) -> None:
+    def __init__(self, buffers: Sequence[torch.Tensor], sizes: Sequence[int], lanes: int, span: int = 0) -> None:
+        """A reduction takes `span` points together, or else the whole row."""
         self.memory, self.sizes, self.lanes = [flat_memory(buffer) for buffer in buffers], sizes, lanes
+        self.span = span
 
     def run(self, block: Block, extents: Sequence[int], *extra: torch.Tensor) -> list[torch.Tensor]:
         """Returns what the body yields, at every point."""
@@ -113,9 +115,7 @@ class BodyRunner:
                     raise IndexError(op.message)
                 return operands[1]
             case scalar.ReduceOp():
-                return _REDUCTIONS[op.combine[:3]](
-                    operands[0].expand(*operands[0].shape[:-1], extents[-1]), -1, keepdim=True
-                )
+                return self._reduce(op.combine, operands[0].expand(*operands[0].shape[:-1], extents[-1]))
             case arith.CmpiOp() | arith.CmpfOp():
                 names = (
                     arith.CMPI_COMPARISON_OPERATIONS
@@ -133,6 +133,14 @@ class BodyRunner:
                 return operands[0]
             case _:
                 return (_RENAMED.get(name) or getattr(torch, name))(*operands)
+
+    def _reduce(self, combine: str, values: torch.Tensor) -> torch.Tensor:
+        reduce = getattr(torch, combine) if combine in scalar.ONE_PASS else _REDUCTIONS[combine[:3]]
+        parts, offset = values.split(self.span or values.shape[-1], -1), self.span * combine.startswith("arg")
+        if len(parts) == 1:
+            return reduce(values, -1, keepdim=True)
+        outcomes = [reduce(part, -1, keepdim=True) + number * offset for number, part in enumerate(parts)]
+        return torch.cat([outcome.expand_as(part) for outcome, part in zip(outcomes, parts, strict=True)], -1)
 
     def _store(self, op: scalar.StoreOp, offset: torch.Tensor, value: torch.Tensor, extents: Sequence[int]) -> None:
         self._check_access(op, offset)

@@ -12,12 +12,13 @@ from ...dialects.tilings import BLOCK_BYTES, SCALE_COLUMNS, SCALE_ROWS
 from ...runtime import cases
 from ...runtime.program import Json
 from .bodies import BodyRunner
-from .kernels import run_kernel
+from .gemms import run_gemm
 
 _FACTORS = (-1.0, -0.5, -0.25, 0.0, 0.125, 0.25, 0.5, 1.0)
 _OTHERS = (0.25, 0.5, 0.75, 1.0)
 _PAIRS, _POWERS_OF_TWO = tuple(range(3, 256, 7)), (125, 126, 127)
 _OVERHANG = 37
+_GROUPS, _OFFSETS = 6, (0, 3, 20, 41, 50)
 _DISTINCT_ROWS = 13
 """Of A, so that the answer deflates well. No fault in a layout moves a row by a multiple of it."""
 
@@ -29,7 +30,10 @@ class _Reach(BodyRunner):
         dtypes = (getattr(torch, each.torch_name) if each.bytes > 1 else torch.int8 for each in op.buffers)
         super().__init__([torch.full([1], number, dtype=dtype) for dtype in dtypes], sizes, op.lanes)
         self.memory, self.counts = [memory.expand(2**48) for memory in self.memory], [1] * len(op.buffers)
-        self.run(op.block, sizes[:3], torch.zeros(1, 1, 1))
+        batch, m, n, k, _, self.span = 1 if op.groups else sizes[0], *sizes[1:6]
+        self.run(op.block, (batch, m, n), *[torch.zeros(1, 1, 1)] * op.sum_count)
+        if op.computed:
+            self.run(op.regions[1].block, (batch, m, k))
 
     def _check_access(self, op: scalar.MemoryOp, offset: torch.Tensor) -> None:
         self.counts[op.buffer] = max(self.counts[op.buffer], int(offset.max()) + 1)
@@ -38,29 +42,39 @@ class _Reach(BodyRunner):
         self._check_access(op, offset)
 
 
-def case_for(op: kernel.GemmOp) -> Json:
-    """Two batches of four tiles with ragged edges, and more K tiles than stages.
+def case_for(whole: kernel.AnyGemm) -> Json:
+    """Two batches of four tiles with ragged edges, and more K tiles than stages."""
+    sizes, buffers = list[int](), dict[int, Json]()
+    for op, places, _ in kernel.arguments_of_parts(whole, range(len(whole.buffers)), range(whole.sizes)):
+        if "missing" in (case := _case_of_part(op, places)):
+            return case
+        sizes += case["sizes"]
+        buffers |= zip(places, case["buffers"], strict=True)
+    in_order = [buffers[place] for place in sorted(buffers)]
+    return {"sizes": sizes, "sm_count": whole.parts[0].tiling.cluster, "buffers": in_order}
 
-    A body that scatters stays within the example.
-    """
+
+def _case_of_part(op: kernel.GemmOp, places: Sequence[int]) -> Json:
+    """A body that scatters stays within the example."""
     if not op.example:
         return {"missing": "its IR has no example"}
-    rows, columns = op.tile_m * op.cluster_m + _OVERHANG, op.tile_n * op.cluster_n + _OVERHANG + op.lanes - 1
+    rows, columns = op.tiling.height * op.cluster_m + _OVERHANG, op.tile_n * op.cluster_n + _OVERHANG + op.lanes - 1
+    columns = hint(round_up(columns, 2 * op.partner or 1))
     within = 1, min(rows, op.example[1]), min(columns, op.example[2])
     scatters = any(isinstance(inner, scalar.StoreOp) and inner.combine != "amax" for inner in op.block.ops)
     reason = ""
     for extents, index in product([within] if scatters else [(2, rows, columns), within], (0, 1)):
         try:
-            return _case(op, *_sizes_and_spans(op, *extents), index)
+            return _case(op, places, *_sizes_and_spans(op, *extents), index)
         except (AssertionError, IndexError) as error:
             reason = str(error)
     return {"missing": reason}
 
 
-def _case(op: kernel.GemmOp, sizes: list[int], spans: dict[int, int], index: int) -> Json:
+def _case(op: kernel.GemmOp, places: Sequence[int], sizes: list[int], spans: dict[int, int], index: int) -> Json:
     """`index` is the value of every integer that may be one."""
     written = {*op.tiled, *(inner.buffer for inner in op.block.ops if isinstance(inner, scalar.StoreOp))}
-    by_value = {inner.buffer for inner in op.block.ops if isinstance(inner, scalar.ImmediateOp)}
+    by_value = {inner.buffer for inner in op.walk() if isinstance(inner, scalar.ImmediateOp)}
     buffers: list[Json] = [
         {"dtype": dtype.torch_name, "bytes": dtype.bytes, "count": max(count, spans.get(number, 0))}
         | (
@@ -70,43 +84,49 @@ def _case(op: kernel.GemmOp, sizes: list[int], spans: dict[int, int], index: int
         )
         for number, (dtype, count) in enumerate(zip(op.buffers, _Reach(op, sizes, index).counts, strict=True))
     ]
-    rows = (_DISTINCT_ROWS, sizes[3])
-    buffers[0]["repeats"] = (sizes[4], *(rows if op.a_k_major else reversed(rows)))
+    if not op.computed:
+        rows = (_DISTINCT_ROWS, sizes[3])
+        buffers[0]["repeats"] = (sizes[op.strides_of(0)][0], *(rows if op.a_k_major else reversed(rows)))
     tensors = [
-        torch.tensor(cases.content(buffer, number)).view(getattr(torch, buffer["dtype"]))
-        for number, buffer in enumerate(buffers)
+        torch.tensor(cases.content(buffer, place)).view(getattr(torch, buffer["dtype"]))
+        for place, buffer in zip(places, buffers, strict=True)
     ]
-    run_kernel(op, tensors, sizes)
+    run_gemm(op, tensors, sizes)
     for number in written:
         buffers[number]["answer"] = cases.packed(tensors[number].view(torch.uint8).numpy())
         buffers[number]["spoils_gaps"] = number in op.tiled and number not in op.unaligned
-    return {"sizes": sizes, "sm_count": op.tiling.cluster, "buffers": buffers}
+    return {"sizes": sizes, "buffers": buffers}
 
 
 def _sizes_and_spans(op: kernel.GemmOp, batch: int, m: int, n: int) -> tuple[list[int], dict[int, int]]:
-    """The example's sizes with the template's own replaced, and how many elements TMA may reach in each buffer."""
-    block = BLOCK_BYTES[op.scaling] if op.scaling else 0
+    """The example's sizes with the template's own replaced, and how many elements the template reaches in each buffer."""
+    block, groups = BLOCK_BYTES[op.scaling] if op.scaling else 0, _GROUPS if op.groups else 0
     k = (op.stages + 1) * op.tile_k + (block * SCALE_COLUMNS or _OVERHANG)
-    matrices = {0: (m, k) if op.a_k_major else (k, m), 1: (n, k) if op.b_k_major else (k, n)}
-    matrices |= dict.fromkeys(op.tiled, (m, n))
+    k = min(k, op.example[3]) // op.prologue_lanes * op.prologue_lanes if op.computed else k
+    width = n * (1 + op.interleaved)
+    matrices = {0: (m, k) if op.a_k_major else (k, m)} | dict.fromkeys(op.tiled, (m, n))
+    matrices |= dict.fromkeys(op.b_buffers, (width, k) if op.b_k_major else (k, width))
     strides = {
         buffer: hint(round_up(length, 1 if buffer in op.unaligned else VECTOR_BYTES))
         for buffer, (_, length) in matrices.items()
     }
     spans = {buffer: rows * strides[buffer] for buffer, (rows, _) in matrices.items()}
     spans |= {2 + side: hint(round_up(rows, SCALE_ROWS)) * k // block for side, rows in enumerate((m, n)) if block}
-    own = [size for buffer in (0, 1, *op.tiled) for size in (strides[buffer], spans[buffer])]
-    own = [batch, m, n, k, *own[:4], 1, *own[4:]]
-    return [*own, *op.example[len(own) :]], {buffer: batch * span for buffer, span in spans.items()}
+    own = [batch, m, n, k, 1, op.example[5], groups]
+    own += [size for buffer in op.strided for size in (strides[buffer], spans[buffer])]
+    counts = {buffer: span * (batch if not groups or buffer in op.b_buffers else 1) for buffer, span in spans.items()}
+    return [*own, *op.example[len(own) :]], counts | ({op.factor_buffers: groups} if groups else {})
 
 
 def _palette(op: kernel.GemmOp, buffer: int, index: int) -> list[int]:
     """As bits."""
     dtype = op.buffers[buffer]
     if dtype.kind == "float":
-        values = torch.tensor(_FACTORS if buffer < 2 else _OTHERS).to(getattr(torch, dtype.torch_name))
+        values = torch.tensor(_FACTORS if buffer < op.b_buffers.stop else _OTHERS).to(getattr(torch, dtype.torch_name))
         return values.view(getattr(torch, f"uint{8 * dtype.bytes}")).tolist()
     if buffer < op.factor_buffers:
         return [*(_PAIRS if buffer < 2 else _POWERS_OF_TWO)]
-    gathers = any(isinstance(inner, scalar.CheckOp) for inner in op.block.ops)
+    if op.groups and buffer == op.factor_buffers:
+        return [*_OFFSETS]
+    gathers = any(isinstance(inner, scalar.CheckOp) for inner in op.walk())
     return [0, 1] if dtype.kind == "bool" else [index] if gathers else [1, 2]

@@ -54,14 +54,17 @@ class Evaluator:
         kinds = [scalar_type(str(scalar.stored_type(dtype))) for dtype in op.buffers]
         self.memory = [Memory.at(address, kind) for address, kind in zip(addresses, kinds, strict=True)]
         self.addresses, self.sizes = addresses, sizes
+        self._may_call = getattr(op, "family", "") != "sm90"
+        """An assertion's message takes a call, and any call in a kernel makes the assembler serialise its wgmma."""
         self.stores = [inner for inner in block.ops if isinstance(inner, scalar.StoreOp)]
         self.reductions = [inner for inner in block.ops if isinstance(inner, scalar.ReduceOp)]
         self.loads = [inner for inner in block.ops if isinstance(inner, scalar.LoadOp)]
         self.yielded: Sequence[SSAValue] = block.last_op.operands if block.last_op else ()
         self.needs: dict[SSAValue, tuple[int, ...]] = {argument: (argument.index,) for argument in block.args}
         """The arguments that each value depends on."""
+        row = [argument.index for argument in block.args if argument.type == builtin.i64][:-1]
         for inner in (inner for inner in block.ops if inner.results):
-            needed = {0} if isinstance(inner, scalar.ReduceOp) else {a for v in inner.operands for a in self.needs[v]}
+            needed = row if isinstance(inner, scalar.ReduceOp) else {a for v in inner.operands for a in self.needs[v]}
             self.needs[inner.results[0]] = tuple(sorted(needed))
         self._known: dict[tuple[object, ...], tuple[Value, Point]] = {}
 
@@ -136,7 +139,11 @@ class Evaluator:
             return _narrow(operands[0], op.dtype.name.removeprefix("f8"))
         if isinstance(op, scalar.CheckOp):
             holds = reduce(lambda a, b: emit("arith.andi", a.type, a, b), unpack(operands[0]))
-            cf.assert_(holds, op.message)
+            if self._may_call:
+                cf.assert_(holds, op.message)
+            else:
+                with tracing.when(emit("arith.xori", holds.type, holds, tracing.constant(1, holds.type))):
+                    tracing.ptx("trap;", "~{memory}", None)
             return operands[1]
         lanes = max(map(lanes_of, operands))
         operands = [splat(operand, lanes) for operand in operands]

@@ -4,7 +4,7 @@ A second ring hands accumulators from that warp to the consumers. In a pair, the
 report to its barriers, all consumers release to them, and its commits reach both blocks.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import cutlass
@@ -13,18 +13,19 @@ from cutlass.cute.nvgpu import OperandMajorMode, tcgen05
 from cutlass.utils import blockscaled_layout
 
 from ...dialects import kernel
-from ...dialects.tilings import BLOCK_BYTES, CONSUMER_WARPS, MMA_BYTES
-from .epilogue import Slab
-from .fragments import SUMS_PER_MMA, quarter_slabs
-from .gemm import Block, GemmTemplate, MainLoop
+from ...dialects.tilings import BLOCK_BYTES, CONSUMER_WARPS, MMA_BYTES, SLAB_ROWS
+from .blocks import Block, MainLoop
+from .fragments import SUMS_PER_MMA, Share, quarter_column, quarter_share, quarter_top
+from .gemm import GemmTemplate
 from .operands import Operand
 from .ring import Position, Ring
-from .tiles import shared_tensor, swizzled
-from .tracing import SHARED, Memory, Value, loop, ptx, ptx_results, scalar_type, when
+from .tiles import overlapping, shared_tensor, swizzled
+from .tracing import SHARED, Memory, Value, ptx, ptx_results, scalar_type, when
 
 _ISSUING_WARP = 1
 _LANE_SHIFT = 16
 """An address in tensor memory has the lane in its upper half, and the column in its lower."""
+_SUMS_PER_LOAD = 16
 _SCALE_ELEMENTS = {"mxfp8": cutlass.Float8E8M0FNU, "nvfp4": cutlass.Float8E4M3FN}
 
 
@@ -43,19 +44,19 @@ def _per_element(op: kernel.GemmOp) -> int:
 
 def tile_shape(op: kernel.GemmOp) -> tuple[int, int, int]:
     """Of what one stage multiplies, in both blocks of a pair together."""
-    return op.tile_m * (1 + op.paired), op.tile_n, op.tile_k * _per_element(op)
+    return op.tile_m * (1 + op.paired), op.tiling.mma_n, op.tile_k * _per_element(op)
 
 
 def tiled_mma(op: kernel.GemmOp) -> Any:
     a, b = Operand(op, 0), Operand(op, 1)
     majors = [OperandMajorMode.K if factor.k_major else OperandMajorMode.MN for factor in (a, b)]
-    depth = MMA_BYTES // op.buffers[0].bytes * _per_element(op)
+    depth = MMA_BYTES // op.factor_dtypes[0].bytes * _per_element(op)
     form = ((*tile_shape(op)[:2], depth), _group(op), tcgen05.OperandSource.SMEM)
     if op.scaling == "nvfp4":
         atom = tcgen05.MmaMXF4NVF4Op(_SCALE_ELEMENTS[op.scaling], *form)
     elif op.scaling:
         atom = tcgen05.MmaMXF8F6F4Op(a.element, b.element, *form, *majors)
-    elif op.buffers[0].is_float8:
+    elif op.factor_dtypes[0].is_float8:
         atom = tcgen05.MmaF8F6F4Op(a.element, b.element, Float32, *form, *majors)
     else:
         atom = tcgen05.MmaF16BF16Op(a.element, Float32, *form, *majors)
@@ -64,10 +65,12 @@ def tiled_mma(op: kernel.GemmOp) -> Any:
 
 def factor_by_mma(factor: Operand, pointer: Any) -> Any:
     """The stages as (one MMA's part, 1, MMAs along K, stages)."""
-    op, (rows, depth) = factor.op, factor.box
+    op, (held, depth) = factor.op, factor.held
     element = cutlass.Float4E2M1FN if op.scaling == "nvfp4" else factor.element
-    layout = swizzled(element, (rows, depth * _per_element(op), op.stages), first_fast=not factor.k_major)
-    return cute.tiled_divide(shared_tensor(pointer, element, layout), (rows, MMA_BYTES * 8 // element.width))
+    rows, rest = held if factor.side else op.tile_m, (depth * _per_element(op), op.stages)
+    stages, read = (swizzled(element, (count, *rest), not factor.k_major, factor.parts) for count in (held, rows))
+    tensor = overlapping(shared_tensor(pointer, element, stages), read)
+    return cute.tiled_divide(tensor, (rows, MMA_BYTES * 8 // element.width))
 
 
 def scale_layouts(op: kernel.GemmOp, side: int) -> tuple[Any, Any]:
@@ -87,7 +90,7 @@ class Sm100Loop(MainLoop):
 
     def __init__(self, block: Block) -> None:
         op, count = block.op, block.op.tiling.accumulators
-        super().__init__(block, releases=1 if op.paired else block.scheduler.cluster)
+        super().__init__(block, releases=1 if op.paired else op.tiling.sharers)
         self.accumulators = Ring(block.words(2 * count), count, CONSUMER_WARPS * (1 + op.paired), cluster=1)
         self.rings.append(self.accumulators)
         self.address = cute.recast_ptr(block.words(1), dtype=Int32)
@@ -121,7 +124,7 @@ class Sm100Loop(MainLoop):
     def _scales(self, side: int) -> tuple[Any, Callable[[Int32], None]]:
         """Their place in tensor memory, after the accumulators, and what copies a stage's there."""
         op, tiling, element = self.op, self.op.tiling, _SCALE_ELEMENTS[self.op.scaling or ""]
-        column = tiling.accumulators * op.tile_n + side * tiling.scale_columns(op.tile_m)
+        column = tiling.accumulators * tiling.mma_n + side * tiling.scale_columns(op.tile_m)
         pointers = (self.block.stages[2 + side], self._memory() + column)
         staged, held = (
             cute.make_tensor(cute.recast_ptr(pointer, dtype=element), layout)
@@ -162,54 +165,52 @@ class Sm100Loop(MainLoop):
                 own = tiled_mma(op)
                 own.set(tcgen05.Field.ACCUMULATE, True if step else k > 0)
                 cute.gemm(own, sums, *(scaled or factors), sums)
-            self._commit(ring.empty + at.stage, block.scheduler.cluster)
+            self._commit(ring.empty + at.stage, op.tiling.sharers)
             return ring.next(at)
 
-        def multiply_tile(_: Int32, at: Position, into: Position) -> tuple[Position, Position]:
+        def multiply_tile(_: object, *state: Int32) -> list[Value]:
+            at, into = Position(*state[:2]), Position(*state[2:])
             accumulators.await_empty(into)
             _fence("after")
-            sums = cute.make_tensor(memory + into.stage * op.tile_n, sums_layout)
+            sums = cute.make_tensor(memory + into.stage * op.tiling.mma_n, sums_layout)
             at = at.through(0, block.k_tiles, 1, lambda k, at: multiply_stage(sums, k, at))
             self._commit(accumulators.full + into.stage, 1 + op.paired)
-            return at, accumulators.next(into)
+            return [*at, *accumulators.next(into)]
 
-        def flat(number: Int32, *state: Int32) -> list[Value]:
-            return [
-                part
-                for position in multiply_tile(number, Position(*state[:2]), Position(*state[2:]))
-                for part in position
-            ]
+        state = [*Position.first(), *Position.first()]
+        for problem, turns in block.turns():
+            state = problem.scheduler.each_tile(turns, state, multiply_tile)
 
-        first, step = block.scheduler.turns()
-        loop(first, block.scheduler.count, step, [*Position.first(), *Position.first()], flat)
-
-    def slabs(self) -> list[Slab]:
-        slabs = quarter_slabs(self.op, self.block.consumer)
-        self._last_slab = slabs[-1]
-        return slabs
+    def share(self, op: kernel.GemmOp) -> Share:
+        return quarter_share(op, self.block.consumer)
 
     def multiply(self, at: Position) -> Position:
         self.accumulators.await_full(at)
         _fence("after")
-        self._held = at.stage
+        self._held, self._loaded = at.stage, dict[int, list[Value]]()
         return self.accumulators.next(at)
 
-    def sums(self, slab: Slab) -> Sequence[Value]:
-        """The accumulator is released as soon as its last slab is in registers."""
+    def sum_in(self, register: int) -> Value:
+        number, within = divmod(register, _SUMS_PER_LOAD)
+        if number not in self._loaded:
+            self._loaded[number] = self._load(number * _SUMS_PER_LOAD)
+        return self._loaded[number][within]
+
+    def _load(self, first: int) -> list[Value]:
+        op, consumer, count = self.op, self.block.consumer, _SUMS_PER_LOAD
+        band, own = divmod(2 * first, op.products * op.tiling.warp_columns)
         start = Int32(Memory.at(Int32(self.address.toint()), scalar_type("i32"), SHARED).load(0))
-        address, count = (
-            start + (slab.top << _LANE_SHIFT) + self._held * self.op.tile_n + slab.left,
-            len(slab.registers),
-        )
+        lanes = (quarter_top(op, consumer) + band * SLAB_ROWS) << _LANE_SHIFT
+        address = start + lanes + self._held * op.tiling.mma_n + quarter_column(op, consumer, own)
         registers = ", ".join(f"${number}" for number in range(count))
         load = f"tcgen05.ld.sync.aligned.16x256b.x{count // SUMS_PER_MMA}.b32 {{{registers}}}, [${count}];"
-        values = ptx_results(f"{load} tcgen05.wait::ld.sync.aligned;", ["f32"] * count, address)
-        if slab is self._last_slab:
-            _fence("before")
-            cute.arch.sync_warp()
-            with cute.arch.elect_one():
-                cute.arch.mbarrier_arrive(self.accumulators.empty + self._held, Int32(0) if self.op.paired else None)
-        return values
+        return ptx_results(f"{load} tcgen05.wait::ld.sync.aligned;", ["f32"] * count, address)
+
+    def release(self) -> None:
+        _fence("before")
+        cute.arch.sync_warp()
+        with cute.arch.elect_one():
+            cute.arch.mbarrier_arrive(self.accumulators.empty + self._held, Int32(0) if self.op.paired else None)
 
 
 class Sm100Gemm(GemmTemplate):

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from cutlass import Float32, Int32, cute
 
 from ...dialects import kernel
-from ...dialects.tilings import CONSUMER_WARPS, MMA_BYTES, SCALE_ATOM, SCALE_COLUMNS, SCALE_LINES, SCALE_ROWS
+from ...dialects.tilings import CONSUMER_WARPS, MMA_BYTES, SCALE_ATOM, SCALE_COLUMNS, SCALE_LINES, SCALE_ROWS, SLAB_ROWS
 from . import tracing
-from .epilogue import SLAB_ROWS, Slab
-from .fragments import MMA_COLUMNS, SUMS_PER_MMA, quarter_of, quarter_slabs
-from .gemm import Block, GemmTemplate, MainLoop
+from .blocks import Block, MainLoop
+from .fragments import MMA_COLUMNS, SUMS_PER_MMA, Share, quarter_column, quarter_share, quarter_top
+from .gemm import GemmTemplate
 from .ring import Position
 from .tiles import swizzle
 from .tracing import SHARED, Memory, Value, ptx_results, scalar_type
@@ -27,8 +27,8 @@ def mma(
     op: kernel.GemmOp, sums: Sequence[Value], a: Sequence[Value], b: Sequence[Value], scales: Sequence[Value], byte: int
 ) -> list[Value]:
     """16 by 8 sums, over 32 bytes of K. Block scales start at `byte` in the words of each quad's first lanes."""
-    plain = f"m16n8k{MMA_BYTES // op.buffers[0].bytes}.row.col.f32.{{}}.{{}}.f32"
-    form = _FORMS.get(op.scaling or "", plain).format(*(_PTX_TYPES[dtype.name] for dtype in op.buffers[:2]))
+    plain = f"m16n8k{MMA_BYTES // op.factor_dtypes[0].bytes}.row.col.f32.{{}}.{{}}.f32"
+    form = _FORMS.get(op.scaling or "", plain).format(*(_PTX_TYPES[dtype.name] for dtype in op.factor_dtypes))
     operands = "{$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {$10, $11, $12, $13}"
     operands += f", $14, {{{byte}, 0}}, $15, {{{byte}, 0}}" if scales else ""
     return ptx_results(f"mma.sync.aligned.{form} {operands};", ["f32"] * SUMS_PER_MMA, *a, *b, *sums, *scales)
@@ -84,11 +84,11 @@ class Sm120Loop(MainLoop):
         super().__init__(block, CONSUMER_WARPS)
         self.total: list[Value] = []
 
-    def slabs(self) -> list[Slab]:
-        return quarter_slabs(self.op, self.block.consumer)
+    def share(self, op: kernel.GemmOp) -> Share:
+        return quarter_share(op, self.block.consumer)
 
-    def sums(self, slab: Slab) -> Sequence[Value]:
-        return [self.total[register] for register in slab.registers]
+    def sum_in(self, register: int) -> Value:
+        return self.total[register]
 
     def _scale_words(self, top: Int32, left: Int32) -> list[_ScaleWords]:
         """A quad's first lane supplies its upper row and its column, and the second its lower row."""
@@ -98,10 +98,16 @@ class Sm120Loop(MainLoop):
         return [_ScaleWords(self.block, side, own) for side, own in enumerate((rows, columns)) if self.op.scaling]
 
     def multiply(self, at: Position) -> Position:
-        op, tiling, (top, left) = self.op, self.op.tiling, quarter_of(self.op, self.block.consumer)
-        a, b = _Fragments(self.block, 0, top, tiling.warp_rows), _Fragments(self.block, 1, left, tiling.warp_columns)
-        scale_words, steps = self._scale_words(top, left), tiling.row_bytes // MMA_BYTES
-        across = tiling.warp_columns // MMA_COLUMNS
+        op, tiling, top, width = (
+            self.op,
+            self.op.tiling,
+            quarter_top(self.op, self.block.consumer),
+            self.op.tiling.warp_columns,
+        )
+        starts = [quarter_column(op, self.block.consumer, product * width) for product in range(op.products)]
+        a, b = _Fragments(self.block, 0, top, tiling.warp_rows), [_Fragments(self.block, 1, s, width) for s in starts]
+        scale_words, steps = self._scale_words(top, starts[0]), tiling.row_bytes // MMA_BYTES
+        across = op.products * width // MMA_COLUMNS
 
         def stage(_: Int32, number: Int32, phase: Int32, *state: Value) -> list[Value]:
             self.ring.await_full(Position(number, phase))
@@ -109,7 +115,7 @@ class Sm120Loop(MainLoop):
             for step in range(steps):
                 atom, byte = divmod(step, steps // max(tiling.scale_atoms, 1))
                 words = words if byte else [each.load(number, atom) for each in scale_words]
-                lefts, rights = a.load(number, step), b.load(number, step)
+                lefts, rights = a.load(number, step), [piece for part in b for piece in part.load(number, step)]
                 for column in range(across):
                     for band, rows in enumerate(lefts):
                         first = (band * across + column) * SUMS_PER_MMA

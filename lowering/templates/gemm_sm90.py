@@ -1,21 +1,22 @@
 """The sm90 family: two consumer warpgroups multiply with wgmma from shared memory.
 
 Cooperative consumers each take half of a tile's rows. Ping-pong consumers take alternate tiles, and turns at the
-tensor cores.
+tensor cores. So do cooperative consumers in a sweep, where the ring holds all of K.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 from cutlass import Float32, Int32, cute
 from cutlass.cute.nvgpu import OperandMajorMode, warpgroup
 
-from ...dialects.tilings import MMA_BYTES
+from ...dialects import kernel
+from ...dialects.tilings import MMA_BYTES, SLAB_ROWS
 from . import tracing
-from .epilogue import SLAB_ROWS, Slab
-from .fragments import slabs_at
-from .gemm import GROUP_THREADS, GROUP_WARPS, Block, GemmTemplate, MainLoop
+from .blocks import GROUP_THREADS, GROUP_WARPS, Block, MainLoop
+from .fragments import Share
+from .gemm import GemmTemplate
 from .ring import Position
+from .tiles import overlapping
 from .tracing import Value, when
 
 MMA_M = 64
@@ -23,33 +24,36 @@ MMA_M = 64
 
 class Sm90Loop(MainLoop):
     def __init__(self, block: Block) -> None:
-        super().__init__(block, GROUP_WARPS * (1 if block.op.pingpong else 2) * block.scheduler.cluster)
+        super().__init__(block, GROUP_WARPS * (1 if block.op.pingpong else 2) * block.op.tiling.sharers)
         self.rows = self.op.tiling.warp_rows * GROUP_WARPS
+        self.takes_turns = block.k_tiles <= self.op.stages if self.op.tiling.reductions else self.op.pingpong
 
-    def start(self) -> tuple[Int32, Int32, Position]:
+    def start(self) -> tuple[tuple[Int32, Int32], Position]:
         op, block, mma = self.op, self.block, self._mma(accumulate=False)
         self.group = block.consumer >> 2
         self.half = 0 if op.pingpong else self.group
         a, b = (factor.in_shared(pointer) for factor, pointer in zip(block.operands, block.stages, strict=True))
+        a = overlapping(a, block.operands[0].layout((op.tile_m, op.tile_k)))
         own_rows = cute.local_tile(a, (self.rows, op.tile_k), (self.half, 0, None))
         self.a = mma.make_fragment_A(mma.get_slice(0).partition_A(own_rows))
         self.b = mma.make_fragment_B(mma.get_slice(0).partition_B(b))
         self.total, self.part = (
-            cute.make_rmem_tensor(mma.partition_shape_C((rows, op.tile_n)), Float32) for rows in (self.rows, MMA_M)
+            cute.make_rmem_tensor(mma.partition_shape_C((rows, op.tiling.mma_n)), Float32)
+            for rows in (self.rows, MMA_M)
         )
-        first, step, at = super().start()
-        if not op.pingpong:
-            return first, step, at
+        (first, step), at = super().start()
         with when(self.group == 1):
             self._pass_turn()
-        return first + self.group * step, 2 * step, self.ring.skip(at, self.group * block.k_tiles)
+        if not op.pingpong:
+            return (first, step), at
+        return (first + self.group * step, 2 * step), self.ring.skip(at, self.group * block.k_tiles)
 
     def _mma(self, accumulate: Value) -> Any:
         a, b = self.block.operands
         majors = [OperandMajorMode.K if factor.k_major else OperandMajorMode.MN for factor in (a, b)]
         form = (
             Float32,
-            (MMA_M, self.op.tile_n, MMA_BYTES * 8 // a.element.width),
+            (MMA_M, self.op.tiling.mma_n, MMA_BYTES * 8 // a.element.width),
             warpgroup.OperandSource.SMEM,
         )
         mma = cute.make_tiled_mma(
@@ -60,23 +64,29 @@ class Sm90Loop(MainLoop):
         mma.set(warpgroup.Field.ACCUMULATE, accumulate)
         return mma
 
-    def slabs(self) -> list[Slab]:
+    def share(self, op: kernel.GemmOp) -> Share:
         """wgmma gives a warp 16 of every 64 rows."""
-        top = self.half * self.rows + (self.block.consumer & 3) * SLAB_ROWS
-        return slabs_at(self.op, [top + start for start in range(0, self.rows, MMA_M)], 0)
+        warp = self.block.consumer & 3
+        top = self.half * self.rows + warp * SLAB_ROWS
+        return Share(op, [top + start for start in range(0, self.rows, MMA_M)], 0, self.half * GROUP_WARPS + warp)
 
-    def sums(self, slab: Slab) -> Sequence[Value]:
-        return [self.total[register] for register in slab.registers]
+    def sum_in(self, register: int) -> Value:
+        """The assembler serialises every MMA if it sees a lone sum converted where it lies, so such a sum is moved."""
+        if all(problem.op.lanes > 1 for problem in self.block.problems):
+            return self.total[register]
+        return tracing.ptx("add.f32 $0, $1, 0f80000000;", "=f,f", Float32.mlir_type, self.total[register])
 
     def multiply(self, at: Position) -> Position:
-        if self.op.pingpong:
-            cute.arch.barrier(barrier_id=1 + self.group, number_of_threads=2 * GROUP_THREADS)
+        if self.takes_turns is not False:
+            with when(self.takes_turns):
+                cute.arch.barrier(barrier_id=1 + self.group, number_of_threads=2 * GROUP_THREADS)
         at = self._sum_in_parts(at) if self.op.promotes else self._sum_in_one(at)
         return self.ring.skip(at, self.block.k_tiles) if self.op.pingpong else at
 
     def _pass_turn(self) -> None:
-        if self.op.pingpong:
-            cute.arch.barrier_arrive(barrier_id=2 - self.group, number_of_threads=2 * GROUP_THREADS)
+        if self.takes_turns is not False:
+            with when(self.takes_turns):
+                cute.arch.barrier_arrive(barrier_id=2 - self.group, number_of_threads=2 * GROUP_THREADS)
 
     def _issue(self, sums: Any, a: Any, stage: Int32, accumulate: bool) -> None:
         warpgroup.fence()

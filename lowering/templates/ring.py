@@ -30,16 +30,19 @@ def _wait(barrier: Any, phase: Int32) -> None:
 
 
 class Ring:
-    """A stage is full once its bytes have arrived, and empty after so many `releases`, from all of the cluster."""
+    """A stage is full once its bytes have arrived, and empty after so many `releases`, from all of the cluster.
 
-    def __init__(self, barriers: Any, stages: int, releases: int, cluster: int) -> None:
+    Beside TMA, so many `writers` may fill it, each a thread that then arrives.
+    """
+
+    def __init__(self, barriers: Any, stages: int, releases: int, cluster: int, writers: int = 0) -> None:
         self.full, self.empty = barriers, barriers + stages
-        self.stages, self.releases, self.cluster = stages, releases, cluster
+        self.stages, self.releases, self.cluster, self.writers = stages, releases, cluster, writers
 
     def initialise(self) -> None:
         with cute.arch.elect_one():
             for stage in range(self.stages):
-                cute.arch.mbarrier_init(self.full + stage, 1)
+                cute.arch.mbarrier_init(self.full + stage, 1 + self.writers)
                 cute.arch.mbarrier_init(self.empty + stage, self.releases)
         cute.arch.mbarrier_init_fence()
 
@@ -54,12 +57,14 @@ class Ring:
     def await_empty(self, at: Position) -> None:
         _wait(self.empty + at.stage, at.phase ^ 1)
 
-    def expect(self, at: Position, size: int) -> None:
+    def expect(self, at: Position, size: Value) -> None:
         with cute.arch.elect_one():
             cute.arch.mbarrier_arrive_and_expect_tx(self.full + at.stage, size)
 
     def await_full(self, at: Position) -> None:
         _wait(self.full + at.stage, at.phase)
+        if self.writers:  # a thread cannot fence its own asynchronous copies before it arrives
+            cute.arch.fence_proxy("async.shared", space="cta")
 
     def release(self, stage: Int32) -> None:
         lane = Int32(cute.arch.lane_idx())

@@ -20,6 +20,8 @@ arith, cf, llvm, scf, vector = (
 
 GLOBAL, SHARED = 1, 3
 _DYNAMIC_INDEX = -(2**31)
+_EXTREMES = {"arith.maximumf": "max.NaN.f32 $0, $1, $2;", "arith.minimumf": "min.NaN.f32 $0, $1, $2;"}
+"""CuTeDSL would make four instructions of each."""
 
 
 def raw(value: Value) -> Value:
@@ -51,6 +53,9 @@ def constant(number: float, kind: Any) -> Value:
 
 
 def emit(name: str, kind: Any, *operands: Value, **attributes: Any) -> Value:
+    if name in _EXTREMES and str(element_type(raw(operands[0]))) == "f32":
+        lanes = zip(*(unpack(raw(operand)) for operand in operands), strict=True)
+        return pack([ptx(_EXTREMES[name], "=f,f,f", scalar_type("f32"), *lane) for lane in lanes])
     return ir.Operation.create(name, results=[kind], operands=[raw(v) for v in operands], attributes=attributes).result
 
 

@@ -11,7 +11,7 @@ from ...dialects.dtypes import F32
 from ...dialects.errors import UnsupportedError
 from ...dialects.tensor import tensor_of
 from ..rewriting import erase
-from . import activations, attention, block_scales, norms, products
+from . import activations, attention, block_scales, norms, products, reductions
 
 _RULES: dict[type[cudnn.CompositeOp], Callable[[GraphBuilder, Any], Mapping[str, SSAValue] | SSAValue]] = {
     cudnn.ActivationOp: activations.activation,
@@ -21,6 +21,7 @@ _RULES: dict[type[cudnn.CompositeOp], Callable[[GraphBuilder, Any], Mapping[str,
     cudnn.ConvDataGradientOp: products.data_gradient,
     cudnn.ConvFilterGradientOp: products.filter_gradient,
     cudnn.GroupedMatmulOp: products.grouped_matmul,
+    cudnn.ReducePartsOp: reductions.reduce_parts,
     cudnn.ScaledMatmulOp: block_scales.scaled_matmul,
     cudnn.SdpaOp: attention.decompose,
     cudnn.SdpaBackwardOp: attention.decompose,

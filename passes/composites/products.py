@@ -73,22 +73,30 @@ def filter_gradient(b: GraphBuilder, op: cudnn.ConvFilterGradientOp) -> SSAValue
     return b.transpose(by_channel, 0, 1)
 
 
-def expert_of_rows(b: GraphBuilder, offsets: SSAValue, rows: Size, experts: Size) -> SSAValue:
-    """As `[1, rows, 1]`. A row before the first offset counts as the first group's."""
-    started = b.pointwise("le", offsets, b.iota(rows, 1, 3), compute=I64, into=I64)
-    group = b.pointwise("maximum", b.pointwise("sub", b.reduce("sum", started, [0]), 1), 0)
-    return b.pointwise("remainder", group, experts)
+def expert_of_rows(b: GraphBuilder, offsets: SSAValue, rows: Size, experts: Size, ends: bool = False) -> SSAValue:
+    """As `[1, rows, 1]`."""
+    passed = b.reduce("sum", b.pointwise("le", offsets, b.iota(rows, 1, 3), compute=I64, into=I64), [0])
+    if ends:
+        return b.pointwise("remainder", b.pointwise("minimum", passed, tensor_of(offsets).shape[0] - 1), experts)
+    return b.pointwise("remainder", b.pointwise("maximum", b.pointwise("sub", passed, 1), 0), experts)
+
+
+def routed_apart(b: GraphBuilder, op: cudnn.GroupedMatmulOp) -> SSAValue:
+    """A gather before a plain grouped matmul, or a scatter after one."""
+    index, ks = op.named_operands["token_index"], op.port("token_ks")
+    tokens = op.operands[0] if ks else b.take(op.operands[0], {1: index})
+    rows = b.changed(op, tokens=tokens, token_index=None, token_ks=None, top_k=1).result
+    if not ks:
+        return rows
+    row = b.pointwise("add", b.pointwise("mul", index, op.top_k), ks)
+    places = b.iota(1, 0, 3), row, b.iota(op.output.shape[2], 2, 3)
+    return b.op(cudnn.ScatterOp, b.constant(0, op.output.dtype, op.output.shape), rows, *places)
 
 
 def grouped_matmul(b: GraphBuilder, op: cudnn.GroupedMatmulOp) -> SSAValue:
     """The last resort: every expert takes every row."""
-    tokens, weights, offsets = op.operands[:3]
-    index, ks, rows = op.port("token_index"), op.port("token_ks"), op.output.shape[1]
-    tokens = b.take(tokens, {1: index}) if index and not ks else tokens
+    if op.given_ports:
+        return routed_apart(b, op)
+    tokens, weights, offsets = op.operands
     products = b.op(cudnn.MatmulOp, tokens, weights, into=op.output.dtype)
-    chosen = b.take(products, {0: expert_of_rows(b, offsets, rows, op.inputs[1].shape[0])})
-    if not (index and ks):
-        return chosen
-    row = b.pointwise("add", b.pointwise("mul", index, op.top_k), ks)
-    places = b.iota(1, 0, 3), row, b.iota(op.output.shape[2], 2, 3)
-    return b.op(cudnn.ScatterOp, b.constant(0, op.output.dtype, op.output.shape), chosen, *places)
+    return b.take(products, {0: expert_of_rows(b, offsets, op.output.shape[1], op.inputs[1].shape[0], op.ends)})

@@ -78,9 +78,8 @@ def offer_for(dispatch: DispatchOp, target: Target) -> Offer:
         raise UnsupportedError(f"{engine.name} {'; '.join(answer.reasons)}", dispatch)
     for op in others if engine.name != "aten" else ():
         joins = not is_anchor(op) or (isinstance(op, cudnn.RowOp) and isinstance(anchor, cudnn.RowOp))
-        joins = joins or (
-            isinstance(op, cudnn.ReduceOp) and engine.name == "gemm" and engine.fuses(anchor, op, op.result)
-        )
+        if engine.name == "gemm" and isinstance(op, cudnn.ReduceOp | cudnn.ReducePartsOp | cudnn.AnyMatmul):
+            joins = engine.fuses(anchor, op, op.result)
         takes = engine.evaluates_bodies or isinstance(op, cudnn.PointwiseOp | cudnn.ConstantOp | cudnn.ByValueOp)
         dispatch.require(joins and takes, f"{engine.name} cannot fuse {op.name} to {anchor.name}")
     return answer

@@ -61,7 +61,7 @@ class BackendEngine(Engine):
         else:
             rate = target.tensor_flops / 2 if isinstance(anchor, cudnn.ProductOp) and anchor.tf32 else 2 * PLAIN_FLOPS
         # A matmul here fuses less than ours and is planned anew for each shape, so it wins only by a wide margin.
-        handicap = 4 if isinstance(anchor, cudnn.MatmulOp) and target.family else 1
+        handicap = 4 if isinstance(anchor, cudnn.AnyMatmul) and target.family else 1
         return Offer(handicap * (LAUNCH_SECONDS + roofline_seconds(anchor, target, rate)))
 
     def fuses(self, anchor: Operation, op: cudnn.TensorOp, chained: SSAValue) -> bool:

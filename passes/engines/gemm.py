@@ -1,92 +1,94 @@
-"""The tensor-core GEMM template: what it takes, and which tiles each family has."""
+"""The tensor-core GEMM template: what it takes, and with which tile."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import lru_cache
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from ...dialects import cudnn
 from ...dialects.dtypes import BF16, F8E4M3, F8E5M2, F16, F32, U8
-from ...dialects.kernel import LARGEST_EXTENT
-from ...dialects.sizes import hint, product
+from ...dialects.kernel import LARGEST_EXTENT, WARP
+from ...dialects.sizes import bounds, hint, product, round_up
 from ...dialects.target import Target
+from ...dialects.tensor import tensor_of
 from ...dialects.tilings import SHARED_BYTES, Tiling
-from ..domain import is_amax
+from ..domain import branches_of, is_amax
 from .base import LAUNCH_SECONDS, Capabilities, Engine, Knobs, Offer, work_of
-from .gemm_costs import estimate_seconds
+from .gemm_costs import Problem, estimate_seconds
+from .gemm_tiles import tilings_for
 from .layout_rules import AlignedRows, LayoutRule, Packed
 
 BAND_ROWS = 2048
 """How many rows of A the tiles of one wave share in L2."""
 BLOCK_SCALES_FROM = 100
+MOST_GROUPS = 1024
+MOST_REDUCTIONS = 4
+SHORTEST_SPAN = 256
+_PARTS_MUST_GAIN = 1.1
+"""Each part starts and finishes its rows anew, which the cost model does not count."""
 
-_TILES: dict[str, list[dict[str, Any]]] = {
-    "sm90": [
-        *({"tile_m": 128, "tile_n": n} for n in (32, 64, 96, 128, 160, 192, 256)),
-        *({"tile_m": 64, "tile_n": n, "pingpong": True} for n in (32, 64, 128, 192, 256)),
-        *({"tile_m": 128, "tile_n": n, "pingpong": True} for n in (64, 96, 128, 160, 192)),
-        *({"tile_m": 128, "tile_n": n, "pingpong": n < 256, "cluster_m": 2} for n in (256, 128, 192)),
-    ],
-    "sm100": [
-        *({"tile_m": 128, "tile_n": n, "cluster_m": 2, "paired": True} for n in (64, 128, 192, 256)),
-        *({"tile_m": 128, "tile_n": n} for n in (64, 128, 192, 256)),
-        *({"tile_m": 128, "tile_n": n, "cluster_n": 2} for n in (64, 128, 256)),
-    ],
-    "sm120": [
-        {"tile_m": m, "tile_n": n, "row_bytes": row_bytes, "slabs": 1}
-        for m, n in ((128, 128), (128, 64), (64, 128), (64, 64), (128, 192))
-        for row_bytes in (128, 64)
-    ],
-}
-_PROMOTING_TILES: list[dict[str, Any]] = [
-    *({"tile_m": 128, "tile_n": n} for n in (32, 64, 96, 128, 160, 192)),
-    *({"tile_m": 128, "tile_n": n, "cluster_m": 2} for n in (128, 192)),
-    *({"tile_m": 256, "tile_n": 128, "cluster_n": count} for count in (1, 2)),
-    *({"tile_m": 64, "tile_n": n, "pingpong": True} for n in (32, 64, 128)),
-]
-_KNOBS = ("tile_m", "tile_n", "tile_k", "cluster_m", "cluster_n", "slabs")
+_KNOBS = ("tile_m", "tile_n", "tile_k", "cluster_m", "cluster_n", "slabs", "rows", "splits")
 _OWN_KNOBS = {"sm90": ("pingpong",), "sm100": ("paired",), "sm120": ()}
 
 
 class GemmEngine(Engine):
     name = "gemm"
     capabilities = Capabilities(
-        ops=(cudnn.MatmulOp, cudnn.ScaledMatmulOp), dtypes=(BF16, F16, F8E4M3, F8E5M2, U8), families=tuple(SHARED_BYTES)
+        ops=(cudnn.MatmulOp, cudnn.ScaledMatmulOp, cudnn.GroupedMatmulOp),
+        dtypes=(BF16, F16, F8E4M3, F8E5M2, U8),
+        families=tuple(SHARED_BYTES),
     )
 
     def objections(self, anchor: Operation, target: Target) -> Iterator[str]:
         assert isinstance(anchor, cudnn.AnyMatmul)
         if isinstance(anchor, cudnn.ScaledMatmulOp) and target.capability < BLOCK_SCALES_FROM:
             yield f"has block scales on sm100 and sm120, and the target is {target.arch}"
-        if isinstance(anchor, cudnn.MatmulOp) and anchor.inputs[0].dtype == U8:
+        if not isinstance(anchor, cudnn.ScaledMatmulOp) and anchor.inputs[0].dtype == U8:
             yield "multiplies no integers"
         if anchor.output.rank > 3:
             yield "takes one batch axis; run simplify first"
         if any(hint(size) > LARGEST_EXTENT for size in (*anchor.output.shape, anchor.depth)):
             yield f"takes sizes up to {LARGEST_EXTENT}"
+        if isinstance(anchor, cudnn.GroupedMatmulOp) and bounds(anchor.groups)[1] > MOST_GROUPS:
+            yield f"takes a number of groups that is known to be at most {MOST_GROUPS}"
 
     def configure(self, anchor: Operation, target: Target, fused: Sequence[Operation]) -> Offer:
-        return self.offers(anchor, target, fused)[0]
+        assert isinstance(anchor, cudnn.AnyMatmul)
+        return _offers(form_of(anchor, target, fused), problem_of(anchor, fused), target.typical_sms)[0]
 
     def offers(self, anchor: Operation, target: Target, fused: Sequence[Operation]) -> list[Offer]:
         assert isinstance(anchor, cudnn.AnyMatmul)
-        *batch, m, n = anchor.output.shape
-        problem = (hint(product(batch)), hint(m), hint(n), hint(anchor.depth))
-        work = sum(map(work_of, fused)) + len(anchor.given_ports)
-        offers = (
-            Offer(LAUNCH_SECONDS + estimate_seconds(tiling, *problem, work, target.typical_sms), _knobs_of(tiling))
-            for tiling in tilings_for(anchor, target)
-        )
-        return sorted(offers, key=lambda offer: offer.seconds)
+        return [*_offers(form_of(anchor, target, fused), problem_of(anchor, fused), target.typical_sms)]
 
     def fuses(self, anchor: Operation, op: cudnn.TensorOp, chained: SSAValue) -> bool:
+        if isinstance(op, cudnn.ReducePartsOp):
+            return not isinstance(anchor, cudnn.GroupedMatmulOp) and (op.length or 0) % SHORTEST_SPAN == 0
+        if isinstance(op, cudnn.AnyMatmul):
+            return type(op) is type(anchor) and op.operands[0] is anchor.operands[0]
         return not isinstance(op, cudnn.RowOp) or (is_amax(op) and op.output.dtype == F32)
 
     def operand_rule(self, anchor: Operation, op: Operation, position: int) -> LayoutRule | None:
-        if op is not anchor or (position >= 2 and not isinstance(anchor, cudnn.ScaledMatmulOp)):
+        if isinstance(op, cudnn.SliceOp) and any(_is_b(use.operation, use.index) for use in op.result.uses):
+            return factor_rule(anchor, 1)  # interleaved weights
+        if not isinstance(op, cudnn.AnyMatmul) or position >= len(op.ports):
             return None
-        return factor_rule(anchor, position) if position < 2 else Packed(((0, 1, 2, 3),))
+        if position >= 2:
+            return Packed((tuple(range(op.inputs[position].rank)),))
+        rule = factor_rule(op, position)
+        fast = _fast_axis_outside(anchor.operands[1], rule) if op is not anchor and position else None
+        return rule if fast is None else replace(rule, fast=(fast,))
+
+
+def _is_b(op: Operation, position: int) -> bool:
+    return isinstance(op, cudnn.AnyMatmul) and position == 1
+
+
+def _fast_axis_outside(value: SSAValue, rule: AlignedRows) -> int | None:
+    """One MMA reads every B, so all must lie as the first does."""
+    dispatch = value.owner.parent_op() if isinstance(value, BlockArgument) else None
+    tensor = tensor_of(dispatch.operands[value.index]) if dispatch and isinstance(value, BlockArgument) else None
+    return rule.fast_axis(tensor) if tensor and tensor.strides else None
 
 
 def factor_rule(anchor: Operation, position: int) -> AlignedRows:
@@ -97,20 +99,85 @@ def factor_rule(anchor: Operation, position: int) -> AlignedRows:
     return AlignedRows(fast=fast[: anchor.inputs[0].dtype.bytes], shared=tuple(range(row)))
 
 
-def form_of(anchor: cudnn.AnyMatmul, target: Target) -> Tiling:
-    """What the op and the target decide. The tile is any."""
+def form_of(anchor: cudnn.AnyMatmul, target: Target, fused: Sequence[Operation]) -> Tiling:
+    """What the ops and the target decide. The tile is any."""
     assert target.family
-    dtype, scaling = anchor.inputs[0].dtype, anchor.scaling if isinstance(anchor, cudnn.ScaledMatmulOp) else None
-    promotes = target.family == "sm90" and dtype.is_float8 and not anchor.params.get("fast_sums")
-    return Tiling(target.family, dtype.bytes, 128, 128, 128 // dtype.bytes, scaling=scaling, promotes=promotes)
+    dtype = anchor.inputs[0].dtype
+    return Tiling(
+        target.family,
+        dtype.bytes,
+        tile_m=128,
+        tile_n=128,
+        tile_k=128 // dtype.bytes,
+        slabs=2 if _is_stored(fused) else 0,
+        scaling=anchor.scaling if isinstance(anchor, cudnn.ScaledMatmulOp) else None,
+        promotes=target.family == "sm90" and dtype.is_float8 and not anchor.params.get("fast_sums"),
+        products=sum(isinstance(op, cudnn.AnyMatmul) for op in _branches(anchor, fused)[0]),
+        groups=hint(round_up(bounds(anchor.groups)[1], WARP)) if isinstance(anchor, cudnn.GroupedMatmulOp) else 0,
+        has_prologue=anchor.operands[0].owner in fused,
+        reductions=sum(isinstance(op, cudnn.ReducePartsOp) for op in fused),
+    )
 
 
-def tilings_for(anchor: cudnn.AnyMatmul, target: Target) -> list[Tiling]:
-    form, tilings = form_of(anchor, target), list[Tiling]()
-    for tile in map(dict, _PROMOTING_TILES if form.promotes else _TILES[form.family]):
-        tile["tile_k"] = tile.pop("row_bytes", 128) // form.element_bytes
-        tilings.append(replace(form, **tile).with_most_stages())
-    return [tiling for tiling in tilings if not any(tiling.problems())]
+def _branches(anchor: Operation, fused: Sequence[Operation]) -> list[list[Operation]]:
+    """The anchor comes before all that reads it."""
+    return branches_of([anchor, *fused])
+
+
+def _is_stored(fused: Sequence[Operation]) -> bool:
+    """Whether anything of the product's size may leave the kernel."""
+    reductions = [op for op in fused if isinstance(op, cudnn.ReducePartsOp)]
+    values = {operand for op in fused for operand in op.operands if isinstance(operand.owner, Operation)}
+    whole = (value for value in values if reductions and tensor_of(value).numel == reductions[0].inputs[0].numel)
+    ends = (op.results[0] for op in fused if op.results and op.results[0] not in values)
+    leaves = any(use.operation not in fused for value in whole for use in value.uses)
+    return not reductions or leaves or any(tensor_of(end).numel == reductions[0].inputs[0].numel for end in ends)
+
+
+def problem_of(anchor: cudnn.AnyMatmul, fused: Sequence[Operation]) -> Problem:
+    """Several branches count as one wider product, with their mean work."""
+    *batch, m, _ = anchor.output.shape
+    firsts = [next(op for op in branch if isinstance(op, cudnn.AnyMatmul)) for branch in _branches(anchor, fused)]
+    n, sizes = sum(op.output.shape[-1] for op in firsts), {op.output.numel for op in firsts}
+    spans = [op.length or hint(n) for op in fused if isinstance(op, cudnn.ReducePartsOp)]
+    per_point = (op for op in fused if op.results and tensor_of(op.results[0]).numel in sizes)
+    work = sum(work_of(op) for op in per_point if not isinstance(op, cudnn.AnyMatmul)) + 3 * len(spans)
+    return Problem(
+        *map(hint, (product(batch), m, n, anchor.depth)),
+        work=(work + sum(bool(op.port("bias")) for op in (anchor, *fused) if isinstance(op, cudnn.MatmulOp)))
+        // len(firsts),
+        span=min([*spans, hint(n)]) if spans else 0,
+        is_stored=_is_stored(fused),
+        groups=hint(anchor.groups) if isinstance(anchor, cudnn.GroupedMatmulOp) else 0,
+        in_parts=any(op.length for op in fused if isinstance(op, cudnn.ReducePartsOp)),
+    )
+
+
+@lru_cache(1024)
+def _offers(form: Tiling, problem: Problem, sms: int) -> tuple[Offer, ...]:
+    """No tile crosses the end of a part."""
+    able = (tile for tile in tilings_for(form) if not problem.in_parts or SHORTEST_SPAN % tile.tile_n == 0)
+    offers = (Offer(LAUNCH_SECONDS + estimate_seconds(tile, problem, sms), _knobs_of(tile)) for tile in able)
+    return tuple(sorted(offers, key=lambda offer: offer.seconds))
+
+
+def best_span(anchor: cudnn.AnyMatmul, target: Target, turned: Problem, is_stored: bool) -> int | None:
+    """How many columns of `turned` an epilogue should reduce together: 0 for all, and None to leave it to a row kernel."""
+    form, sms, rows = form_of(anchor, target, ()), target.typical_sms, turned.batch * turned.m
+
+    def second_kernel(size: float) -> float:
+        return LAUNCH_SECONDS + size / target.bytes_per_second
+
+    apart = _offers(form, problem_of(anchor, ()), sms)[0].seconds + second_kernel(2 * rows * turned.n)
+    seconds: dict[int | None, float] = {None: apart}
+    form, spans = replace(form, reductions=1, slabs=2 * is_stored), (SHORTEST_SPAN << bit for bit in range(23))
+    for span in (0, *(span for span in spans if span < turned.n)):
+        problem = replace(turned, span=span or turned.n, is_stored=is_stored, in_parts=span > 0)
+        seconds[span] = _offers(form, problem, sms)[0].seconds
+        seconds[span] = (
+            _PARTS_MUST_GAIN * seconds[span] + second_kernel(8 * rows * turned.n / span) if span else seconds[0]
+        )
+    return min(seconds, key=seconds.__getitem__)
 
 
 def _knobs_of(tiling: Tiling) -> Knobs:

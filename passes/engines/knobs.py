@@ -24,11 +24,13 @@ TEMPLATE_KNOBS: dict[str, dict[str, Knob]] = {
         "pingpong": Knob("PINGPONG", 0, 1, 1),
         "cluster_m": Knob("TILE_CGA_M", 1, 2, 1),
         "cluster_n": Knob("TILE_CGA_N", 1, 2, 1),
-        "stages": Knob("STAGES", 2, 8, 1),
-        "slabs": Knob("SLABS", 1, 4, 1),
+        "stages": Knob("STAGES", 2, 16, 1),
+        "slabs": Knob("SLABS", 0, 4, 1),
         "group": Knob("SWIZZLE", 1, 64, 1),
         "tile_k": Knob("TILEK", 32, 128, 32),
         "paired": Knob("PAIRED", 0, 1, 1),
+        "rows": Knob("TILE_ROWS", 0, 48, 16),
+        "splits": Knob("SPLIT_K_SLC", 1, 8, 1),
     },
     "matmul": {"tile": Knob("TILE_SIZE", 64, 128, 64)},
     "loop": {
@@ -74,8 +76,9 @@ def typed_knobs(engine: str, knobs: Mapping[str, int]) -> dict[str, int]:
     for name, value in knobs.items():
         if name not in TEMPLATE_KNOBS[engine]:
             raise InvalidError(f"{engine} has no knob '{name}'; it has {', '.join(TEMPLATE_KNOBS[engine])}")
-        is_flag = TEMPLATE_KNOBS[engine][name].lowest == 0
-        if not isinstance(value, int) or value < (not is_flag):
+        knob = TEMPLATE_KNOBS[engine][name]
+        is_flag = knob.highest == 1
+        if not isinstance(value, int) or value < min(knob.lowest, 1):
             raise InvalidError(f"the knob '{name}' cannot be {value!r}")
         typed[name] = bool(value) if is_flag else value
     return typed

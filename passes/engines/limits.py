@@ -133,6 +133,7 @@ LIMITS = (
         "has grouped matmuls from cuDNN 9.18 and sm90 on",
         lambda _, target: target.cudnn_version < (9, 18) or target.capability < 90,
     ),
+    Limit(cudnn.GroupedMatmulOp, "knows groups by their starts", lambda op, _: op.ends, mendable=True),
     Limit(cudnn.GroupedMatmulOp, "has no grouped matmul in true f32", lambda op, _: _dtype(op) == F32),
     Limit(
         cudnn.GroupedMatmulOp,

@@ -7,6 +7,7 @@ from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from ...dialects import cudnn
 from ...dialects.backend import DATA_TYPES, POINTWISE_MODES
 from ...dialects.dtypes import BOOL, F32, I32
+from ...dialects.scalar import ONE_PASS
 from ...dialects.sizes import divisor
 from ...dialects.target import Target
 from ...dialects.tensor import Tensor, axis_order, packed_strides, same_layout, tensor_of
@@ -54,8 +55,10 @@ def _objections_to_form(op: Operation) -> Iterator[str]:
     if isinstance(op, cudnn.ConstantOp):
         if op.output.numel != 1 or op.dtype not in (F32, I32):
             yield "takes a constant only as one f32 or i32"
-    elif not isinstance(op, _FORMS) or isinstance(op, cudnn.ScaledMatmulOp):
+    elif not isinstance(op, _FORMS) or isinstance(op, cudnn.ScaledMatmulOp | cudnn.ReducePartsOp):
         yield f"has no form of {op.name}"
+    elif isinstance(op, cudnn.ReduceOp) and op.mode in ONE_PASS:
+        yield f"has no {op.mode}"
     elif isinstance(op, cudnn.PointwiseOp):
         if op.mode not in POINTWISE_MODES or (op.mode.startswith("bitwise") and op.compute_dtype != BOOL):
             yield f"has no {op.mode} in {op.compute_dtype}"

@@ -107,7 +107,7 @@ case(
     "swiglu",
     lambda x, g, u: F.silu(F.linear(x, g)) * F.linear(x, u),
     lambda: (rand(100, 64), weight(128, 64), weight(128, 64)),
-    "gemm gemm",
+    "gemm",
 )
 case(
     "chained",

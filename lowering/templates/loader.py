@@ -1,0 +1,69 @@
+"""The warp that loads every K tile of every tile of its block by TMA, in order."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import cutlass
+from cutlass import Int32, Int64, cute
+
+from .blocks import Block, Problem
+from .operands import operands_of
+from .ring import Position, Ring
+from .schedulers import Tile
+from .tracing import Value, divide, lesser, loop, select, when
+
+_EVICT_FIRST = 0x12F0000000000000
+
+
+def load_tiles(block: Block, ring: Ring) -> None:
+    at = Position.first()
+    for problem, turns in block.turns():
+        loader = _Loader(block, problem, ring)
+        start = [*at, Int32(-1), Int32(0), Int32(0)]
+        at = Position(*problem.scheduler.each_tile(turns, start, loader.load_tile)[:2])
+    ring.drain(at)
+
+
+class _Loader:
+    """A sweep has the same A for tile after tile. If K's tiles divide the ring, a stage then still holds its part."""
+
+    def __init__(self, block: Block, problem: Problem, ring: Ring) -> None:
+        self.op, self.block, self.problem, self.ring = problem.op, block, problem, ring
+        self.operands, self.sweeps = operands_of(self.op), self.op.tiling.reductions > 0 and not self.op.computed
+
+    def load_tile(self, tile: Tile, stage: Int32, phase: Int32, top: Int32, batch: Int32, held: Int32) -> list[Value]:
+        """The last `held` stages that were loaded have the rows of A at `top` and `batch`."""
+        problem, k_tiles, rank = self.problem, self.block.k_tiles, self.problem.scheduler.rank()
+        copies = [
+            operand.partition(own, pointer, problem.sizes, tile, rank)
+            for operand, own, pointer in zip(self.operands, problem.described.operands, self.block.stages, strict=True)
+        ]
+        lacks_a = True
+        if self.sweeps:
+            before, top, batch = (top, batch), tile.top, self.operands[0].batch_of(0, problem.sizes, tile)
+            repeats = (before[0] == top) & (before[1] == batch) & (divide(Int32(self.op.stages), k_tiles)[1] == 0)
+            held = Int32(select(repeats, held, Int32(0)))
+            lacks_a, held = held < self.op.stages, lesser(held + k_tiles, self.op.stages)
+        first = problem.scheduler.first_k_tile()
+        at = loop(
+            first, first + k_tiles, 1, [stage, phase], lambda k, *at: self._load(copies, lacks_a, k, Position(*at))
+        )
+        return [*at, top, batch, held]
+
+    def _load(
+        self, copies: Sequence[Sequence[tuple[Any, Any, Any]]], lacks_a: Value, k: Int32, at: Position
+    ) -> Position:
+        op, ring = self.op, self.ring
+        with_a, a = (size * (1 + op.paired) for size in (op.tiling.stage_bytes, self.operands[0].stage_bytes))
+        arriving = select(lacks_a, Int32(with_a), Int32(with_a - a)) if self.sweeps else with_a - a * bool(op.computed)
+        ring.await_empty(at)
+        with when(self.problem.scheduler.rank() == 0 if op.paired else True):
+            ring.expect(at, Int32(arriving))
+        for operand, own in zip(self.operands, copies, strict=True):
+            options = {"mcast_mask": cutlass.Int16(2**operand.sharers - 1)} if operand.sharers > 1 else {}
+            if op.rows and operand.side:  # few rows read the weights once, which should not push all else out of L2
+                options["cache_policy"] = Int64(_EVICT_FIRST)
+            with when(lacks_a if operand is self.operands[0] else True):
+                for atom, stages, boxes in own:
+                    cute.copy(atom, boxes[None, k], stages[None, at.stage], tma_bar_ptr=ring.full + at.stage, **options)
+        return ring.next(at)
