@@ -28,6 +28,8 @@ from .calls import Lowered
 
 _BLOCK_THREADS = 128
 _THREAD_ELEMENTS = 8
+_SHORTEST_WORTHWHILE_RUN = 8
+"""Of a tile's elements in one bin, on average."""
 _ENOUGH_THREADS = 1 << 16
 _ENOUGH_ROWS_FOR_A_THREAD_EACH = 1024
 
@@ -180,4 +182,5 @@ def _distribute(kernel: _Kernel, op: cudnn.DistributeOp) -> Lowered:
         bodies.append(body.finish(elements.at(counts, point)))
     fewest = _power_of_two(op.bins, WARP)
     threads = _counting_threads(op.span or op.length, fewest, min(ordering.TABLE_WORDS * WARP // fewest, 1024))
-    return kernel.finish(ordering.DistributeOp, bodies, bins=op.bins, **threads)
+    reorders = threads["threads"] * threads["unroll"] >= _SHORTEST_WORTHWHILE_RUN * op.bins
+    return kernel.finish(ordering.DistributeOp, bodies, bins=op.bins, reorders=reorders, **threads)

@@ -17,9 +17,11 @@ from .ranges import range_of, without_renaming
 
 _DIGIT_BITS = 8
 _ENOUGH_BLOCKS = 128
-_SHORTEST_COUNTED_PART = 1024
-_LONGEST_COUNTED_ROW = 4096
+_SHORTEST_COUNTED_PART = 512
+_LONGEST_COUNTED_ROW = 1024
 """Up to here one block counts a row sooner than a further kernel starts."""
+_COUNTS_PER_KEY = 8
+"""A block reads the counts of all parts. So many cost as much as one key of its own."""
 _SHORTEST_SCANNED_PART = 4096
 _LONGEST_SCANNED_ROW = 16384
 
@@ -77,7 +79,8 @@ def scan_in_parts(b: GraphBuilder, rows: SSAValue, mode: str, dtype: DType) -> S
 
 def _counts_of_parts(b: GraphBuilder, keys: SSAValue, bins: int) -> tuple[SSAValue, Size] | None:
     """And the length of a part. None if one block should take the whole row."""
-    parts = _part_count(keys, _LONGEST_COUNTED_ROW, max(_SHORTEST_COUNTED_PART, bins))
+    balanced = math.isqrt(hint(tensor_of(keys).shape[1]) * bins // _COUNTS_PER_KEY)
+    parts = _part_count(keys, _LONGEST_COUNTED_ROW, max(_SHORTEST_COUNTED_PART, bins, balanced))
     if parts == 1:
         return None
     cut = _in_parts(b, keys if tensor_of(keys).dtype.bytes >= 4 else b.cast(keys, I32), parts, -1)

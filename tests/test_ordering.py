@@ -57,7 +57,7 @@ def test_clamped_keys_take_one_pass(options, device):
     def function(i):
         return tuple(i.clamp(-7, 300).sort(stable=True, descending=True))
 
-    keys = randint(400, 3, 3000, low=-50).to(device)
+    keys = randint(400, 3, 1000, low=-50).to(device)
     compiled = fx.compile(function, (keys,), **options)
     assert_agrees(compiled, function, keys)
     assert [d.template for d in compiled.report.dispatches] == ["loop", "ordering"]

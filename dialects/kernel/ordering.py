@@ -4,7 +4,7 @@ from xdsl.dialects import builtin
 
 from .. import scalar
 from ..dtypes import I32, I64, DType
-from ..op import DTYPE, NATURAL, POSITIVE, Param, one_of
+from ..op import DTYPE, FLAG, NATURAL, POSITIVE, Param, one_of
 from .base import WARP, KernelOp
 
 TABLE_WORDS = 8192
@@ -108,6 +108,7 @@ class DistributeOp(RowsOp):
 
     `keys` yields an element's bin. `moves` takes (row, column, place), and `totals` (row, bin, size, end).
     `counts` takes (row, part, bin) and yields how many that part has. Without it a row is one part.
+    With `reorders`, each tile is sorted in shared memory first, so that its stores fill whole sectors.
     """
 
     name = "kernel.distribute"
@@ -115,12 +116,14 @@ class DistributeOp(RowsOp):
     omits_regions = True
     leading_sizes = ("rows", "columns", "parts", "span")
     bins = Param(POSITIVE)
+    reorders = Param(FLAG, False)
 
     def check(self) -> None:
         super().check()
         self.require(len(self.regions) >= 3, "may leave out only 'counts'")
         fits = self.bins <= self.threads and self.threads // WARP * self.bins <= TABLE_WORDS
         self.require(fits, "needs a thread for each bin, and room in shared memory for each warp's counts")
+        self.require(self.threads * self.unroll <= TABLE_WORDS, "a tile must fit shared memory")
         self.check_body(self.regions[0].block, 2, [], [I32])
         self.check_body(self.regions[1].block, 2, [builtin.i64], [])
         self.check_body(self.regions[2].block, 2, [builtin.i32, builtin.i32], [])

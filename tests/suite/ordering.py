@@ -73,6 +73,7 @@ for dtype, length in [(BF16, 7), (F16, 3000), (F32, 100), (F32, 4096), (F64, 700
 for dtype, shape in [(BF16, (2, 9001)), (F32, (5000,)), (torch.int8, (3, 5000)), (torch.bool, (70,))]:
     case(f"sort_by_counting-{name_of(dtype)}", both_ways, lambda d=dtype, s=shape: (tied(*s, dtype=d),))
 case("sort_by_counting-int64", lambda x: x.sort(stable=True), lambda: (tied(2100, dtype=torch.int64),))
+case("sort_several_tiles", lambda x: x.sort(stable=True), lambda: (tied(65, 9001, dtype=torch.uint8),))
 case("sort_many_rows", lambda x: x.sort(stable=True), lambda: (tied(4100, 40, dtype=F32),), "ordering")
 case("sort_another_axis", lambda x: both_ways(x[1:, :, ::2], 1), lambda: (tied(4, 37, 6, dtype=F32),))
 case("sort_long_columns", lambda x: x.sort(dim=0, stable=True), lambda: (tied(4200, 2, dtype=torch.int16),))
