@@ -10,8 +10,10 @@ from xdsl.ir import Operation, SSAValue
 from ..dialects import cudnn
 from ..dialects.dtypes import BOOL, F8E5M2, F64, I64, DType, accumulator, saturation_range
 from ..dialects.sizes import Expr, Size
+from ..dialects.tensor import tensor_of
 from ..passes.composites import decompose
 from ..passes.rewriting import isolate, returned
+from .aten_orderings import ORDERING_RULES
 
 Ref = dict[str, Any]
 _HERE: Ref = {"device": None}
@@ -33,6 +35,9 @@ class AtenProgram:
             self._opaque(op)
         elif isinstance(op, cudnn.CompositeOp):
             self._composite(op)
+        elif isinstance(op, cudnn.OrderingOp | cudnn.OrdinalOp):
+            outcomes = ORDERING_RULES[type(op)](self, op, *(self._refs[operand] for operand in op.operands))
+            self._refs |= {r: self.to(each, tensor_of(r).dtype) for r, each in zip(op.results, outcomes, strict=True)}
         elif isinstance(op, cudnn.TensorOp):
             rule = next(rule for kind, rule in _RULES.items() if isinstance(op, kind))
             outcome = rule(self, op, *(self._refs[operand] for operand in op.operands))

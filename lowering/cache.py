@@ -8,6 +8,7 @@ tuning.json           the tuning records, unless another file is named
 
 import ast
 import hashlib
+import inspect
 import warnings
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -40,18 +41,17 @@ def _sources(module: str) -> frozenset[Path]:
 
 
 @cache
-def _source_digest(module: str) -> str:
+def _source_digest(module: str, kind: type[kernel.KernelOp]) -> str:
     """Read as text, since line ends differ between checkouts."""
     paths = [
         *sorted(_sources(module) | _sources("build")),
-        *sorted(Path(kernel.__file__ or "").parent.glob("*.py")),
-        *(Path(each.__file__ or "") for each in (scalar, tilings)),
+        *(Path(inspect.getfile(each)) for each in (kind, kernel.KernelOp, scalar, tilings)),
     ]
     return hashlib.sha256(b"\0".join(path.read_text(encoding="utf-8").encode() for path in paths)).hexdigest()
 
 
 def key_of(op: kernel.KernelOp, target: Target) -> str:
-    content = "\0".join([anonymous_text(op), target.arch, _source_digest(toolchain.template_of(op)[0])])
+    content = "\0".join([anonymous_text(op), target.arch, _source_digest(toolchain.template_of(op)[0], type(op))])
     return hashlib.sha256(content.encode()).hexdigest()[:32]
 
 

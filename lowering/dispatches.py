@@ -27,12 +27,14 @@ from .calls import Lowered
 from .gemm_kernels import lower_gemm
 from .loop_kernels import lower_loop
 from .memory import PlanMemoryPass
+from .ordering_kernels import lower_ordering
 from .product_kernels import lower_matmul
 
 TEMPLATES: dict[str, Callable[[DispatchOp, Target], Lowered]] = {
     "loop": lower_loop,
     "matmul": lower_matmul,
     "gemm": lower_gemm,
+    "ordering": lower_ordering,
 }
 
 

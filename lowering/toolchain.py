@@ -23,6 +23,9 @@ _tracing = threading.Lock()
 
 def template_of(op: kernel.KernelOp) -> tuple[str, str]:
     """The module in `templates`, and the class in it."""
+    if isinstance(op, kernel.ordering.RowsOp):
+        name = op.name.removeprefix("kernel.")
+        return name if isinstance(op, kernel.ordering.SharedRowsOp) else "counting", f"{name.title()}Template"
     if isinstance(op, kernel.AnyGemm):
         return f"gemm_{op.family}", f"{op.family.title()}Gemm"
     return ("loop", "LoopTemplate") if isinstance(op, kernel.LoopOp) else ("matmul", "MatmulTemplate")

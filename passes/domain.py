@@ -10,6 +10,7 @@ from ..dialects.dtypes import BF16, F16, F32
 from ..dialects.errors import InvalidError
 from ..dialects.sizes import Index, Sizes, of
 from ..dialects.tensor import tensor_of
+from .ordering_limits import only_feeds_a_sort
 
 ELEMENTWISE = (
     cudnn.ViewOp,
@@ -39,6 +40,10 @@ class Domain:
     def around(anchor: cudnn.TensorOp) -> "Domain":
         if isinstance(anchor, cudnn.ScatterOp):
             return Domain(anchor.inputs[1].shape)
+        if isinstance(anchor, cudnn.SortOp):
+            domain = Domain(anchor.output.shape, (anchor.axis,))
+            domain.pinned = dict.fromkeys(anchor.results, domain.point)
+            return domain
         is_row = isinstance(anchor, cudnn.RowOp)
         domain = Domain(anchor.inputs[0].shape, anchor.axes) if is_row else Domain(anchor.output.shape)
         domain.pinned[anchor.result] = project(domain.point, anchor.output.shape)
@@ -77,7 +82,9 @@ class Domain:
 
 def is_anchor(op: Operation) -> bool:
     """Whether the op needs a dispatch whose points are its own."""
-    return isinstance(op, cudnn.TensorOp | cudnn.AtenOp) and not isinstance(op, ELEMENTWISE)
+    return (
+        isinstance(op, cudnn.TensorOp | cudnn.AtenOp) and not isinstance(op, ELEMENTWISE) and not only_feeds_a_sort(op)
+    )
 
 
 def is_amax(op: Operation) -> bool:

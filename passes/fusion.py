@@ -162,7 +162,7 @@ class Fusion:
     def _join_group(self, group: Group, op: cudnn.TensorOp, chained: SSAValue) -> bool:
         if group.domain is None or not is_anchor(group.anchor) or len(group.ops) >= MOST_FUSED_OPS:
             return False
-        if isinstance(op, cudnn.PointwiseOp) and not isinstance(group.anchor, cudnn.RowOp):
+        if isinstance(op, cudnn.PointwiseOp) and not isinstance(group.anchor, cudnn.RowOp | cudnn.SortOp):
             if op.result in self._feeds_rows:
                 return False  # the row kernel reads these operands anyway, and stores less
             self._merge_siblings(group, op)

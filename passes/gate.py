@@ -20,6 +20,7 @@ from .empty_sequences import avoid_empty_sequences
 from .engines import Gate
 from .engines.backend import fuses_epilogues, is_side_operand
 from .engines.limits import BAND_LIMITS, unmet
+from .ordering import legalize_orderings
 from .rewriting import erase
 from .simplify import simplify
 
@@ -39,6 +40,7 @@ class GatePass(ModulePass):
 
 def legalize(block: Block, gate: Gate) -> None:
     done: set[Operation] = set()
+    legalize_orderings(block)
     if "cudnn" not in gate.without:
         avoid_empty_sequences(block, gate.target)
     while composites := [op for op in block.ops if isinstance(op, cudnn.CompositeOp) and op not in done]:

@@ -205,22 +205,23 @@ def test_other_strides_are_taken_and_other_shapes_refused(options, device):
 
 
 def with_unknown_ops(x):
-    values, indices = (x * 2).sort(-1)
-    return torch.special.i0(values.float()).cumsum(0) + 1, indices
+    values, indices = (x * 2).cummax(-1)
+    return torch.special.i0(values.float()).logcumsumexp(0) + 1, indices
 
 
 def test_unknown_ops_run_through_aten_one_at_a_time(compile_with, device):
     x = torch.randperm(32).view(4, 8).to(device) / 16
     torch.testing.assert_close(compile_with(with_unknown_ops, x, strict=False)(x), with_unknown_ops(x))
     fallbacks = [d for d in fx.explain(with_unknown_ops, x).dispatches if d.engine == "aten"]
-    assert [d.name.split(".")[1] for d in fallbacks] == ["sort", "i0", "cumsum"]
+    assert [d.name.split(".")[1] for d in fallbacks] == ["cummax", "i0", "logcumsumexp"]
     assert all(d.refusals and "test_semantics.py" in d.location for d in fallbacks)
 
 
 def test_strict_names_every_fallback_and_its_line(compile_with, device):
     x, line = rand(4, 8).to(device), with_unknown_ops.__code__.co_firstlineno + 1
     with pytest.raises(
-        (UnsupportedError, BackendCompilerFailed), match=rf"(?s)test_semantics.py:{line} .*aten.sort.*aten.cumsum"
+        (UnsupportedError, BackendCompilerFailed),
+        match=rf"(?s)test_semantics.py:{line} .*aten.cummax.*aten.logcumsumexp",
     ):
         compile_with(with_unknown_ops, x)(x)
 

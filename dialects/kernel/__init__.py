@@ -6,12 +6,13 @@ in size share it. The first sizes are the template's, as listed in `leading_size
 
 from xdsl.ir import Dialect
 
+from . import ordering
 from .base import LARGEST_EXTENT, WARP, KernelOp
 from .gemm import AnyGemm, GemmOp, GemmsOp, arguments_of_parts
 from .loop import LoopOp
 from .matmul import MatmulOp
 
 __all__ = ["KERNEL", "LARGEST_EXTENT", "WARP", "AnyGemm", "GemmOp", "GemmsOp", "KernelOp", "LoopOp", "MatmulOp"]
-__all__ += ["arguments_of_parts"]
+__all__ += ["arguments_of_parts", "ordering"]
 
-KERNEL = Dialect("kernel", [LoopOp, MatmulOp, GemmOp, GemmsOp])
+KERNEL = Dialect("kernel", [LoopOp, MatmulOp, GemmOp, GemmsOp, *ordering.OPS])

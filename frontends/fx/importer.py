@@ -21,13 +21,13 @@ from ...dialects.errors import InvalidError, UnsupportedError, describe_location
 from ...dialects.op import Op
 from ...dialects.sizes import Expr, at_least
 from ...dialects.tensor import SizeType, Tensor, TensorType, tensor_of
-from . import rules_experts, rules_float8, rules_math, rules_networks, rules_shapes
+from . import rules_experts, rules_float8, rules_math, rules_networks, rules_ordering, rules_shapes
 from .opaque import call_aten
 from .outputs import place_outputs
 from .rules import RULES, Site, Untranslated, dtype_of, need
 from .symbols import Symbols
 
-assert all((rules_experts, rules_float8, rules_math, rules_networks, rules_shapes)), "importing them fills RULES"
+assert all((rules_experts, rules_float8, rules_math, rules_networks, rules_ordering, rules_shapes)), "they fill RULES"
 
 aten = torch.ops.aten
 _FRAME = re.compile(r'File "(.*)", line (\d+)')

@@ -16,6 +16,7 @@ from ...passes.domain import Domain
 from . import minifloats
 from .addressing import Body, Guards
 from .modes import apply_mode, exp
+from .ordinals import ordinal
 from .scalars import FLOATS, working_type
 
 ALWAYS = Guards()
@@ -77,6 +78,8 @@ class Elements:
             case cudnn.PadOp():
                 inner = tuple(i - low for i, low in zip(index, op.low, strict=True))
                 return self.padded(op.operands[0], inner, self._number(op.value, dtype), guards)
+            case cudnn.OrdinalOp():
+                return ordinal(body, self.at(op.operands[0], index, guards), op.inputs[0].dtype)
             case cudnn.PoolOp():
                 return self._pool(op, index)
             case cudnn.ReducePartsOp(operands=[source]):

@@ -7,6 +7,7 @@ import torch
 from ...dialects import kernel
 from .bodies import BodyRunner
 from .gemms import run_gemm
+from .orderings import run_ordering
 
 
 def run_kernel(op: kernel.KernelOp, buffers: Sequence[torch.Tensor], sizes: Sequence[int]) -> None:
@@ -16,6 +17,9 @@ def run_kernel(op: kernel.KernelOp, buffers: Sequence[torch.Tensor], sizes: Sequ
             "a resident row must fit its threads"
         )
         runner.run(op.block, sizes[:2])
+        return
+    if isinstance(op, kernel.ordering.RowsOp):
+        run_ordering(op, runner, sizes)
         return
     if isinstance(op, kernel.MatmulOp):
         batch, m, n, k = sizes[:4]

@@ -54,7 +54,11 @@ def candidate(dispatch: DispatchOp, module: ModuleOp, engine: str, knobs: Mappin
 def is_worth_tuning(dispatch: DispatchOp) -> bool:
     """Lengths and offsets that are drawn at random would say nothing about the real work."""
     anchor, tensors = anchor_of(dispatch.block.ops), [*map(tensor_of, (*dispatch.operands, *dispatch.results))]
-    if dispatch.engine == "aten" or dispatch.in_place or not all(tensor.typical_bytes for tensor in tensors):
+    if (
+        dispatch.engine in ("aten", "ordering")
+        or dispatch.in_place
+        or not all(tensor.typical_bytes for tensor in tensors)
+    ):
         return False
     if isinstance(anchor, cudnn.AttentionOp | cudnn.GroupedMatmulOp):
         return not any(composites.objections(anchor)) and all(tensor.dtype.kind != "int" for tensor in tensors)

@@ -14,10 +14,12 @@ from .backend import BackendEngine
 from .base import Engine, Offer, Refusal
 from .gemm import GemmEngine
 from .neutral import AtenEngine, LoopEngine, MatmulEngine
+from .ordering import OrderingEngine
 from .whole_graphs import objections_to_graph
 
 ENGINES: dict[str, Engine] = {
-    engine.name: engine for engine in (GemmEngine(), BackendEngine(), MatmulEngine(), LoopEngine(), AtenEngine())
+    engine.name: engine
+    for engine in (GemmEngine(), BackendEngine(), MatmulEngine(), LoopEngine(), OrderingEngine(), AtenEngine())
 }
 
 
@@ -77,7 +79,7 @@ def offer_for(dispatch: DispatchOp, target: Target) -> Offer:
     if isinstance(answer, Refusal):
         raise UnsupportedError(f"{engine.name} {'; '.join(answer.reasons)}", dispatch)
     for op in others if engine.name != "aten" else ():
-        joins = not is_anchor(op) or (isinstance(op, cudnn.RowOp) and isinstance(anchor, cudnn.RowOp))
+        joins = not is_anchor(op) or (isinstance(op, cudnn.RowOp) and isinstance(anchor, cudnn.RowOp | cudnn.SortOp))
         if engine.name == "gemm" and isinstance(op, cudnn.ReduceOp | cudnn.ReducePartsOp | cudnn.AnyMatmul):
             joins = engine.fuses(anchor, op, op.result)
         takes = engine.evaluates_bodies or isinstance(op, cudnn.PointwiseOp | cudnn.ConstantOp | cudnn.ByValueOp)

@@ -33,6 +33,7 @@ TEMPLATE_KNOBS: dict[str, dict[str, Knob]] = {
         "splits": Knob("SPLIT_K_SLC", 1, 8, 1),
     },
     "matmul": {"tile": Knob("TILE_SIZE", 64, 128, 64)},
+    "ordering": {},
     "loop": {
         "threads": Knob("BLOCK_SIZE", 32, 1024, 32),
         "lanes": Knob("LANES", 1, 16, 1),

@@ -18,7 +18,7 @@ _TILE = 64
 
 class LoopEngine(Engine):
     name = "loop"
-    capabilities = Capabilities(ops=(*ELEMENTWISE, cudnn.RowOp, cudnn.ScatterOp, cudnn.PoolOp))
+    capabilities = Capabilities(ops=(*ELEMENTWISE, cudnn.RowOp, cudnn.ScatterOp, cudnn.PoolOp, cudnn.OrdinalOp))
 
     def objections(self, anchor: Operation, target: Target) -> Iterator[str]:
         if isinstance(anchor, cudnn.PoolOp) and math.prod(anchor.window) > MOST_POOL_TAPS:
