@@ -63,6 +63,11 @@ class Tiling:
         return self.sharers * self.splits
 
     @property
+    def is_persistent(self) -> bool:
+        """The blocks of a split K meet only once, and how many larger clusters fit at a time differs between cards."""
+        return self.splits == 1 and self.sharers <= 2
+
+    @property
     def height(self) -> int:
         """The rows of A that a tile loads, and of the result that it gives."""
         return self.rows or self.tile_m
@@ -164,10 +169,10 @@ class Tiling:
             yield "'tile_m' is 128, or on sm120 also 64"
         if not is_hopper and (self.tile_n % 64 or self.mma_n > 256):
             yield "'tile_n' goes up to 256, in multiples of 64"
-        if self.accumulator_registers > 208:
-            yield f"a thread's sums must fit in 208 registers, and take {self.accumulator_registers}"
-        if self.sharers > (1 if self.family == "sm120" else 2):
-            yield "clusters go up to 2, and sm120 has none"
+        if self.accumulator_registers > (most := 160 if self.has_prologue else 208):
+            yield f"a thread's sums must fit in {most} registers, and take {self.accumulator_registers}"
+        if self.sharers not in (1, 2, 4)[: {"sm90": 3, "sm100": 2, "sm120": 1}[self.family]]:
+            yield "clusters have 2 blocks, or on sm90 also 4, and sm120 has none"
         if (self.pingpong or self.promotes) and not is_hopper:
             yield "only sm90 has ping-pong consumers, and promotes its sums"
         if self.paired and (self.family != "sm100" or self.cluster_m != 2):

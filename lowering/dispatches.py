@@ -18,7 +18,7 @@ from ..dialects.sizes import of
 from ..dialects.target import Target, target_of
 from ..dialects.tensor import SizeType, tensor_of
 from ..passes.engines import offer_for
-from ..passes.engines.knobs import typed_knobs
+from ..passes.engines.knobs import overridden, typed_knobs
 from ..passes.layouts import operand_rules
 from ..passes.rewriting import erase, isolate, returned
 from .aten_programs import AtenProgram
@@ -66,7 +66,7 @@ def lower_dispatches(module: ModuleOp, is_built: Callable[[kernel.KernelOp], boo
     target = target_of(module)
     symbols: dict[str, str] = {}
     for dispatch in [op for block in blocks_within(function.block) for op in block.ops if isinstance(op, DispatchOp)]:
-        knobs = dict(offer_for(dispatch, target).knobs) | dict(dispatch.knobs)
+        knobs = overridden(offer_for(dispatch, target).knobs, dict(dispatch.knobs))
         try:
             dispatch.knobs = tuple(
                 (typed_knobs(dispatch.engine, knobs) if dispatch.engine in TEMPLATES else knobs).items()

@@ -13,7 +13,7 @@ from ..dialects.sizes import Size, Sizes, divisor, dot, hint, round_up
 from ..dialects.target import Target
 from ..dialects.tensor import VECTOR_BYTES, Tensor
 from ..dialects.tilings import PROVEN_FAMILIES, Tiling
-from ..passes.domain import branches_of
+from ..passes.domain import anchor_of, branches_of
 from ..passes.engines import gemm
 from ..passes.rewriting import returned
 from .bodies.addressing import Arguments, Body, coefficients
@@ -23,10 +23,14 @@ from .product_kernels import Products
 
 def lower_gemm(dispatch: DispatchOp, target: Target) -> Lowered:
     ops = list[Operation](dispatch.tensor_ops)
-    branches = [Products(dispatch, own) for own in branches_of(ops)]
+    anchor, swapped = anchor_of(ops), bool(dict(dispatch.knobs).get("swap"))
+    assert isinstance(anchor, cudnn.AnyMatmul)
+    form = gemm.form_of(anchor, target, [op for op in ops if op is not anchor])
+    dispatch.require(not swapped or gemm.may_swap(form), "'swap' is for one plain product, without reductions")
+    branches = [Products(dispatch, own, swapped) for own in branches_of(ops)]
     is_whole = sum(len(own.stored) for own in branches) == len(dispatch.results)
     dispatch.require(is_whole, "each result of a GEMM must depend on a product")
-    tiling = _tiling(dispatch, branches[0], ops, target)
+    tiling = _tiling(dispatch, branches[0], form)
     band = dict(dispatch.knobs).get("group", max(gemm.BAND_ROWS // (tiling.height * tiling.cluster_m), 1))
     parts = [_lower_branch(dispatch, own, tiling, band) for own in branches]
     operands = [operand for own in branches for operand in own.operands]
@@ -42,11 +46,9 @@ def lower_gemm(dispatch: DispatchOp, target: Target) -> Lowered:
     return Lowered(kernel.GemmsOp.make((), (), [Block(parts)], places=tuple(places), **signature), operands, sizes)
 
 
-def _tiling(dispatch: DispatchOp, first: Products, ops: list[Operation], target: Target) -> Tiling:
+def _tiling(dispatch: DispatchOp, first: Products, form: Tiling) -> Tiling:
     anchor, given = first.anchor, dict[str, Any](dispatch.knobs)
-    assert isinstance(anchor, cudnn.AnyMatmul)
-    form = gemm.form_of(anchor, target, [op for op in ops if op is not anchor])
-    tiling = replace(form, **{name: given[name] for name in given.keys() - {"group"}})
+    tiling = replace(form, **{name: given[name] for name in given.keys() - {"group", "swap"}})
     if not tiling.has_prologue and not _is_k_major(first, 0, 0):
         tiling = replace(tiling, rows=0)  # only rows that are contiguous can be left out
     if "stages" in given:
@@ -57,13 +59,13 @@ def _tiling(dispatch: DispatchOp, first: Products, ops: list[Operation], target:
 
 
 def _fast_axis(own: Products, side: int, buffer: int) -> int:
-    fast = gemm.factor_rule(own.anchor, side).fast_axis(own.arguments.buffers[buffer])
+    fast = gemm.factor_rule(own.anchor, side ^ own.swapped).fast_axis(own.arguments.buffers[buffer])
     assert fast is not None, "assign-layouts leaves every factor in a layout that TMA can read"
     return fast
 
 
 def _is_k_major(own: Products, side: int, buffer: int) -> bool:
-    return _fast_axis(own, side, buffer) == gemm.factor_rule(own.anchor, side).fast[0]
+    return _fast_axis(own, side, buffer) == gemm.factor_rule(own.anchor, side ^ own.swapped).fast[0]
 
 
 def _lower_branch(dispatch: DispatchOp, own: Products, tiling: Tiling, band: int) -> kernel.GemmOp:
@@ -117,22 +119,27 @@ def _prologue(dispatch: DispatchOp, own: Products) -> Block:
 
 
 def _tiled_results(own: Products) -> dict[str, tuple[int, ...]]:
-    """Adds their strides to the sizes."""
-    (batch, m, n, _), tiled, unaligned = own.contraction.extents, list[int](), list[int]()
+    """The results whose rows or columns are the product's. Adds their strides to the sizes."""
+    (batch, m, n, _), found = (
+        own.contraction.extents,
+        dict.fromkeys(("tiled", "unaligned", "turned"), tuple[int, ...]()),
+    )
     probe = Body(Arguments([]), (batch, m, n))
     probe.define(own.domain.point, own.contraction.result(*probe.indices))
     for buffer, (value, stored) in enumerate(zip(own.results, own.stored, strict=True), own.first_result):
         place, tensor = own.domain.pinned.get(value), own.arguments.buffers[buffer]
-        if (
-            place is not None
-            and value not in own.domain.reduced
-            and (strides := _tile_strides(probe, tensor, place, n))
-        ):
-            tiled.append(buffer)
-            own.arguments.sizes += strides
-            # TMA stores a row's last 16 bytes whole, and the gaps in a caller's tensor may hold other data.
-            unaligned += [] if _is_aligned(tensor, (*strides, n) if _leaves(stored) else strides) else [buffer]
-    return {"tiled": tuple(tiled), "unaligned": tuple(unaligned)}
+        if place is None or value in own.domain.reduced or tensor.dtype.bytes > 4:
+            continue
+        between, down, across = coefficients(probe.resolve(dot(place, tensor.layout)), probe.indices) or (0, 0, 0)
+        stride, length = (down or n, n) if across == 1 else (across, m)
+        # TMA stores a row's last 16 bytes whole, and the gaps in a caller's tensor may hold other data.
+        is_aligned = _is_aligned(tensor, (stride, between, length) if _leaves(stored) else (stride, between))
+        may_turn = is_aligned and tensor.dtype.bytes > 1 and not isinstance(own.anchor, cudnn.GroupedMatmulOp)
+        if across == 1 or (down == 1 and across and may_turn):
+            own.arguments.sizes += [stride, between]
+            for name in ("tiled", *["unaligned"] * (not is_aligned), *["turned"] * (across != 1)):
+                found[name] += (buffer,)
+    return found
 
 
 def _outer_strides(tensor: Tensor, fast: int) -> tuple[Size, Size]:
@@ -144,14 +151,6 @@ def _outer_strides(tensor: Tensor, fast: int) -> tuple[Size, Size]:
         else tensor.layout[slow]
     )
     return row, tensor.layout[0] if tensor.rank == 3 and tensor.shape[0] != 1 else 0
-
-
-def _tile_strides(probe: Body, tensor: Tensor, index: Sizes, n: Size) -> tuple[Size, Size] | None:
-    """The row stride and the batch stride of a result, if its rows are the product's."""
-    factors = coefficients(probe.resolve(dot(index, tensor.layout)), probe.indices)
-    if factors is None or tensor.dtype.bytes > 4 or factors[2] != 1:
-        return None
-    return factors[1] or n, factors[0]
 
 
 def _leaves(value: SSAValue) -> bool:

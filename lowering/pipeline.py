@@ -12,6 +12,7 @@ from xdsl.passes import ModulePass
 from ..dialects.errors import FallbackWarning, InvalidError, ToolchainError, UnsupportedError, describe_location
 from ..dialects.target import target_of
 from ..passes.alternatives import AddAlternativesPass
+from ..passes.engines.knobs import overridden
 from ..passes.gate import GatePass
 from ..passes.inference import ApplyDefaultsPass, InferLayoutsPass, InferShapesPass, VerifyPass
 from ..passes.layouts import AssignLayoutsPass
@@ -103,7 +104,7 @@ def partition(module: ModuleOp, options: Options) -> Report:
         step.apply(Context(), module)
     dispatches = first_choices(module)
     for dispatch in dispatches:
-        dispatch.knobs = tuple((dict(dispatch.knobs) | dict(options.knobs.get(dispatch.engine, {}))).items())
+        dispatch.knobs = tuple(overridden(dispatch.knobs, options.knobs.get(dispatch.engine, {})).items())
     if options.strict and (fallbacks := [op for op in dispatches if op.engine == "aten"]):
         lines = [f"\n  {describe_location(op.location)}: {op.label}: {'; '.join(op.refusals)}" for op in fallbacks]
         raise UnsupportedError(

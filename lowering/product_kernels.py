@@ -35,6 +35,10 @@ class Contraction:
     result: _Locate
     """From (batch, row, column)."""
 
+    def swapped(self) -> "Contraction":
+        batch, m, n, k = self.extents
+        return Contraction((batch, n, m, k), self.right, self.left, lambda b, row, column: self.result(b, column, row))
+
 
 def contraction_of(op: cudnn.AnyProduct) -> Contraction:
     shape = op.output.shape
@@ -75,7 +79,8 @@ class Store(NamedTuple):
 class Products:
     """What both templates need of a dispatch, or of the branch of it that `ops` are. The factors' buffers come first."""
 
-    def __init__(self, dispatch: DispatchOp, ops: list[Operation]) -> None:
+    def __init__(self, dispatch: DispatchOp, ops: list[Operation], swapped: bool = False) -> None:
+        """If `swapped`, the template computes the transpose, as the second operand times the first."""
         given = zip(returned(dispatch.block), dispatch.results, strict=True)
         self.results, self.stored = zip(*((inner, outer) for inner, outer in given if inner.owner in ops), strict=True)
         self.products = [op for op in ops if isinstance(op, cudnn.AnyProduct)]
@@ -87,6 +92,8 @@ class Products:
         weights = [op.operands[1] for op in self.products]
         weights = [weights[0].owner.operands[0]] if isinstance(weights[0].owner, cudnn.SliceOp) else weights
         factors = [anchor.operands[0], *weights, *anchor.operands[2 : len(anchor.ports)]]
+        self.swapped, self.contraction = swapped, self.contraction.swapped() if swapped else self.contraction
+        factors = factors[::-1] if swapped else factors
         self._order = [factor.index for factor in factors if isinstance(factor, BlockArgument)]
         read = {value.index for op in ops for value in op.operands if isinstance(value, BlockArgument)}
         self._order += sorted(read.difference(self._order))

@@ -51,6 +51,8 @@ class GemmOp(KernelOp):
     tiled = Param(NATURAL.tuple())
     unaligned = Param(NATURAL.tuple(), ())
     """The tiled buffers whose rows TMA cannot address. Their slabs are copied out by the warp itself."""
+    turned = Param(NATURAL.tuple(), ())
+    """The tiled buffers whose columns are contiguous. Their row stride is that between columns."""
     tile_m = Param(POSITIVE)
     tile_n = Param(POSITIVE)
     """Of each product."""
@@ -133,6 +135,9 @@ class GemmOp(KernelOp):
         self.require(all(buffer in later for buffer in self.tiled), "'tiled' lists buffers after the operands")
         self.require(all(self.buffers[b].bytes <= 4 for b in self.tiled), "tiled elements have up to 4 bytes")
         self.require(set(self.unaligned) <= set(self.tiled), "'unaligned' lists tiled buffers")
+        is_wide = all(self.buffers[b].bytes > 1 and b not in self.unaligned for b in {*self.turned} & {*self.tiled})
+        fits = {*self.turned} <= {*self.tiled} and is_wide and not (self.turned and self.groups)
+        self.require(fits, "'turned' lists aligned tiled buffers of 2 or 4 bytes, without groups")
         self.require(self.slabs > 0 or not self.tiled, "tiled buffers need 'slabs'")
         self.require(self.sizes >= len(self.leading_sizes) + 2 * len(self.strided), "lacks some buffers' strides")
         self.require(len(self.example) in (0, self.sizes), "'example' has a number for each size")

@@ -104,7 +104,7 @@ def _sizes_and_spans(op: kernel.GemmOp, batch: int, m: int, n: int) -> tuple[lis
     k = (op.stages + 1) * op.tile_k + (block * SCALE_COLUMNS or _OVERHANG)
     k = min(k, op.example[3]) // op.prologue_lanes * op.prologue_lanes if op.computed else k
     width = n * (1 + op.interleaved)
-    matrices = {0: (m, k) if op.a_k_major else (k, m)} | dict.fromkeys(op.tiled, (m, n))
+    matrices = {0: (m, k) if op.a_k_major else (k, m)} | {b: (n, m) if b in op.turned else (m, n) for b in op.tiled}
     matrices |= dict.fromkeys(op.b_buffers, (width, k) if op.b_k_major else (k, width))
     strides = {
         buffer: hint(round_up(length, 1 if buffer in op.unaligned else VECTOR_BYTES))

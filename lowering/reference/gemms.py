@@ -35,11 +35,11 @@ def run_gemm(op: kernel.GemmOp, buffers: Sequence[torch.Tensor], sizes: Sequence
     sums = [_multiply(left, _factor(op, 1, each, scales), ends) for each in weights]
     sums += [each[..., torch.arange(n) ^ op.partner] for each in sums if op.partner]
     for buffer, value in zip(op.tiled, runner.run(op.block, (batch, m, n), *sums), strict=True):
-        granule = VECTOR_BYTES // value.element_size()
+        granule, (lines, length) = VECTOR_BYTES // value.element_size(), (n, m) if buffer in op.turned else (m, n)
         if buffer not in op.unaligned:  # TMA stores a row's last 16 bytes whole
-            gaps = view(buffer, batch, m - 1, n + -n % granule)[..., n:]
+            gaps = view(buffer, batch, lines - 1, length + -length % granule)[..., length:]
             gaps.view(getattr(torch, f"int{128 // granule}")).fill_(-1)
-        view(buffer, batch, m, n).copy_(value)
+        view(buffer, batch, m, n, row_major=buffer not in op.turned).copy_(value)
 
 
 def _ends(op: kernel.GemmOp, offsets: torch.Tensor, groups: int, rows: int) -> list[int]:

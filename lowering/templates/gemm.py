@@ -36,12 +36,11 @@ class GemmTemplate(Template):
         self.whole, self.op = op, op.parts[0]
 
     def host(self, addresses: Sequence[Int64], sizes: Sequence[Int64], sm_count: Int32) -> Launch:
-        """The blocks of a split K meet once, so their cluster takes one job."""
         tiling, parts = self.op.tiling, [*kernel.arguments_of_parts(self.whole, addresses, sizes)]
         described = tuple(Described.of(*part) for part in parts)
         jobs = sum((each.schedule.jobs for each in described), Int32(0))
         return Launch(
-            (jobs if tiling.splits > 1 else lesser(jobs, sm_count // tiling.cluster)) * tiling.cluster,
+            (lesser(jobs, sm_count // tiling.cluster) if tiling.is_persistent else jobs) * tiling.cluster,
             3 * GROUP_THREADS,
             extra=described,
             shared_bytes=tiling.shared_bytes,

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import cutlass
 from cutlass import Int32, Int64, cute
 
 from .blocks import Block, Problem
@@ -33,9 +32,9 @@ class _Loader:
 
     def load_tile(self, tile: Tile, stage: Int32, phase: Int32, top: Int32, batch: Int32, held: Int32) -> list[Value]:
         """The last `held` stages that were loaded have the rows of A at `top` and `batch`."""
-        problem, k_tiles, rank = self.problem, self.block.k_tiles, self.problem.scheduler.rank()
+        problem, k_tiles, ranks = self.problem, self.block.k_tiles, self.problem.scheduler.ranks()
         copies = [
-            operand.partition(own, pointer, problem.sizes, tile, rank)
+            operand.partition(own, pointer, problem.sizes, tile, ranks)
             for operand, own, pointer in zip(self.operands, problem.described.operands, self.block.stages, strict=True)
         ]
         lacks_a = True
@@ -56,11 +55,14 @@ class _Loader:
         op, ring = self.op, self.ring
         with_a, a = (size * (1 + op.paired) for size in (op.tiling.stage_bytes, self.operands[0].stage_bytes))
         arriving = select(lacks_a, Int32(with_a), Int32(with_a - a)) if self.sweeps else with_a - a * bool(op.computed)
+        if op.rows and op.slabs == 2:  # EXPERIMENT
+            with when((k & 3) == 0):
+                ring.await_empty(ring.skip(at, 3))
         ring.await_empty(at)
         with when(self.problem.scheduler.rank() == 0 if op.paired else True):
             ring.expect(at, Int32(arriving))
         for operand, own in zip(self.operands, copies, strict=True):
-            options = {"mcast_mask": cutlass.Int16(2**operand.sharers - 1)} if operand.sharers > 1 else {}
+            options = {"mcast_mask": operand.sharer_mask(self.problem.scheduler.ranks())} if operand.sharers > 1 else {}
             if op.rows and operand.side:  # few rows read the weights once, which should not push all else out of L2
                 options["cache_policy"] = Int64(_EVICT_FIRST)
             with when(lacks_a if operand is self.operands[0] else True):

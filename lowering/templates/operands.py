@@ -88,19 +88,29 @@ class Operand:
             described.append((atom, tiles))
         return described
 
+    def sharer_mask(self, ranks: Sequence[Value]) -> Any:
+        """A block's rank counts along m first."""
+        step, first = (1, ranks[1] * self.op.cluster_m) if self.side else (self.op.cluster_m, ranks[0])
+        return cutlass.Int16(Int32(sum(1 << step * number for number in range(self.sharers))) << first)
+
     def batch_of(self, buffer: int, sizes: Sequence[Int64], tile: Tile) -> Int32:
         return Int32(select(self.strides(buffer, sizes)[1] == 0, Int32(0), (tile.batch, tile.matrix)[self.side]))
 
     def partition(
-        self, described: Sequence[tuple[Any, Any]], pointer: Any, sizes: Sequence[Int64], tile: Tile, rank: Value
+        self,
+        described: Sequence[tuple[Any, Any]],
+        pointer: Any,
+        sizes: Sequence[Int64],
+        tile: Tile,
+        ranks: Sequence[Value],
     ) -> list[tuple[Any, Any, Any]]:
         """For each buffer: its atom, its part of the stages, and the tile's boxes along K, as `cute.copy` takes them."""
         copies, sharing = (
             list[tuple[Any, Any, Any]](),
-            (rank if self.sharers > 1 else 0, cute.make_layout(self.sharers)),
+            (ranks[1 - self.side] if self.sharers > 1 else 0, cute.make_layout(self.sharers)),
         )
         for part, (buffer, (atom, tensor)) in enumerate(zip(self.buffers, described, strict=True)):
-            moved = cute.domain_offset((self.first_row(tile, rank), 0, self.batch_of(buffer, sizes, tile)), tensor)
+            moved = cute.domain_offset((self.first_row(tile, ranks[0]), 0, self.batch_of(buffer, sizes, tile)), tensor)
             stages = cute.local_tile(self.in_shared(pointer), self.box, (part, 0, None))
             both = (cute.group_modes(each, 0, 2) for each in (stages, cute.local_tile(moved, self.box, (0, None, 0))))
             copies.append((atom, *cpasync.tma_partition(atom, *sharing, *both)))

@@ -83,6 +83,11 @@ class Scheduler:
     def rank(self) -> Int32:
         return divide(Int32(cute.arch.block_idx()[0]), self.cluster)[1]
 
+    def ranks(self) -> tuple[Value, Value]:
+        """Along m and along n."""
+        along_n, along_m = divide(self.rank(), self.op.cluster_m)
+        return along_m if self.op.cluster_m > 1 else 0, along_n if self.op.cluster_n > 1 else 0
+
     def first_k_tile(self) -> Value:
         return self.rank() * self.schedule.k_tiles if self.op.splits > 1 else 0
 
@@ -95,7 +100,7 @@ class Scheduler:
             Int32(select(is_whole, whole.value, last.value)), Int64(select(is_whole, whole.reciprocal, last.reciprocal))
         )
         column, row = height.divide(in_band)
-        row = (band * whole.value + row) * op.cluster_m + (self.rank() if op.cluster_m > 1 else 0)
+        row = (band * whole.value + row) * op.cluster_m + self.ranks()[0]
         return Tile(batch, batch, row * op.tiling.height, self.m, self._left(band, column))
 
     def _left(self, band: Int32, column: Int32) -> Int32:
@@ -103,7 +108,7 @@ class Scheduler:
         turns_back = (band & 1) == 1  # onto the columns that are still in L2
         column = Int32(select(turns_back, schedule.columns - 1 - column, column))
         width = schedule.width if op.tiling.reductions else op.tile_n
-        return (column * op.cluster_n + (self.rank() if op.cluster_n > 1 else 0)) * width
+        return (column * op.cluster_n + self.ranks()[1]) * width
 
     def right(self, first: Tile) -> Int32:
         """Where the job ends that starts with this tile."""

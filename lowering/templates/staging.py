@@ -21,7 +21,7 @@ _LOADS_IN_FLIGHT = 8
 
 
 def _layout(op: kernel.GemmOp, buffer: int) -> Any:
-    return swizzled(BITS[op.buffers[buffer].bytes], (SLAB_ROWS, slab_columns(op), 1), first_fast=False)
+    return swizzled(BITS[op.buffers[buffer].bytes], (SLAB_ROWS, slab_columns(op), 1), buffer in op.turned)
 
 
 def _by_tma(op: kernel.GemmOp) -> list[int]:
@@ -35,7 +35,7 @@ def describe_results(op: kernel.GemmOp, addresses: Sequence[Int64], sizes: Seque
     described: list[tuple[Any, Any]] = []
     for buffer in _by_tma(op):
         element = BITS[op.buffers[buffer].bytes]
-        tensor = matrices(element, addresses[buffer], (m, n, batch), sizes[op.strides_of(buffer)], first_fast=False)
+        tensor = matrices(element, addresses[buffer], (m, n, batch), sizes[op.strides_of(buffer)], buffer in op.turned)
         staging = cute.slice_(_layout(op, buffer), (None, None, 0))
         atom, tiles = cpasync.make_tiled_tma_atom(store, tensor, staging, slab)
         described.append((atom, tiles))
@@ -45,12 +45,18 @@ def describe_results(op: kernel.GemmOp, addresses: Sequence[Int64], sizes: Seque
 class _Staged:
     """One slab in shared memory, under TMA's swizzle."""
 
-    def __init__(self, pointer: Any, kind: Any, columns: int) -> None:
-        self.pointer, self.size = pointer, tracing.byte_width(kind)
-        self.memory, self.row_bytes = Memory.at(Int32(pointer.toint()), kind, SHARED), columns * self.size
+    def __init__(self, pointer: Any, kind: Any, columns: int, turned: bool) -> None:
+        self.pointer, self.size, self.turned = pointer, tracing.byte_width(kind), turned
+        self.memory = Memory.at(Int32(pointer.toint()), kind, SHARED)
+        self.line_bytes = (SLAB_ROWS if turned else columns) * self.size
 
-    def offset(self, row: Value, column: Int32) -> Int32:
-        return swizzle(row * self.row_bytes, column * self.size, self.row_bytes) >> (self.size // 2)
+    def offset(self, row: Value, column: Value) -> Int32:
+        line, within = (column, row) if self.turned else (row, column)
+        return swizzle(line * self.line_bytes, within * self.size, self.line_bytes) >> (self.size // 2)
+
+    def store(self, row: Int32, column: Int32, value: Value) -> None:
+        for lane, part in enumerate(tracing.unpack(value) if self.turned else [value]):
+            self.memory.store(self.offset(row, column + lane), part)
 
 
 class Staging:
@@ -70,9 +76,10 @@ class Staging:
         if self.used == 0 or self.used >= buffers:  # the first wait covers the last tile's stores, which are long done
             cute.arch.cp_async_bulk_wait_group(buffers - 1 if self.used else 0, read=True)
             cute.arch.sync_warp()
-        staged = _Staged(self.pointer + self.used % buffers * self.size, tracing.element_type(values[0]), self.width)
+        pointer = self.pointer + self.used % buffers * self.size
+        staged = _Staged(pointer, tracing.element_type(values[0]), self.width, buffer in op.turned)
         for run, value in zip(slab.runs, values, strict=True):
-            staged.memory.store(staged.offset(share.rows_in_slab[run.row], share.first_column + run.column), value)
+            staged.store(share.rows_in_slab[run.row], share.first_column + run.column, value)
         corner = self.tile.top + slab.top, self.tile.left + share.left + slab.left
         if buffer in op.unaligned:
             self._copy_out(buffer, staged, *corner, lanes=1)

@@ -22,7 +22,7 @@ from ...dialects.target import Target, target_of
 from ...dialects.tensor import tensor_of
 from ...passes.alternatives import alone, recompiled
 from ...passes.engines import Gate
-from ...passes.engines.knobs import dispatch_knobs, engine_named
+from ...passes.engines.knobs import dispatch_knobs, engine_named, overridden
 from ...passes.rewriting import erase, returned
 from ...runtime import container
 from ...runtime.kernels import cache_folder
@@ -98,7 +98,7 @@ def configured(dispatch: DispatchOp, target: Target, engine: str, knobs: Mapping
     own = [op for op in block.ops if isinstance(op, DispatchOp) and op.engine == engine]
     if len(own) != 1:
         raise UnsupportedError(f"{engine} does not take it as one dispatch", dispatch)
-    own[0].knobs = tuple((dict(own[0].knobs) | dict(knobs)).items())
+    own[0].knobs = tuple(overridden(own[0].knobs, knobs).items())
     return block
 
 

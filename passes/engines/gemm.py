@@ -156,9 +156,19 @@ def problem_of(anchor: cudnn.AnyMatmul, fused: Sequence[Operation]) -> Problem:
 @lru_cache(1024)
 def _offers(form: Tiling, problem: Problem, sms: int) -> tuple[Offer, ...]:
     """No tile crosses the end of a part."""
-    able = (tile for tile in tilings_for(form) if not problem.in_parts or SHORTEST_SPAN % tile.tile_n == 0)
-    offers = (Offer(LAUNCH_SECONDS + estimate_seconds(tile, problem, sms), _knobs_of(tile)) for tile in able)
+    able = [tile for tile in tilings_for(form) if not problem.in_parts or SHORTEST_SPAN % tile.tile_n == 0]
+    ways = [(tile, problem) for tile in able]
+    if may_swap(form) and problem.n % 8 == 0:  # else TMA could not store the transpose
+        ways += [(tile, replace(problem, m=problem.n, n=problem.m, swapped=True)) for tile in able if not tile.rows]
+    offers = (Offer(LAUNCH_SECONDS + estimate_seconds(t, own, sms), _knobs_of(t, own.swapped)) for t, own in ways)
     return tuple(sorted(offers, key=lambda offer: offer.seconds))
+
+
+def may_swap(form: Tiling) -> bool:
+    """A tile's width comes in finer steps than its height, which suits a few hundred rows."""
+    return form.products == 1 and not (
+        form.scaling or form.groups or form.has_prologue or form.reductions or form.partner
+    )
 
 
 def best_span(anchor: cudnn.AnyMatmul, target: Target, turned: Problem, is_stored: bool) -> int | None:
@@ -180,5 +190,5 @@ def best_span(anchor: cudnn.AnyMatmul, target: Target, turned: Problem, is_store
     return min(seconds, key=seconds.__getitem__)
 
 
-def _knobs_of(tiling: Tiling) -> Knobs:
-    return tuple((name, getattr(tiling, name)) for name in (*_KNOBS, *_OWN_KNOBS[tiling.family]))
+def _knobs_of(tiling: Tiling, swapped: bool) -> Knobs:
+    return (*((name, getattr(tiling, name)) for name in (*_KNOBS, *_OWN_KNOBS[tiling.family])), ("swap", swapped))

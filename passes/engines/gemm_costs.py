@@ -46,6 +46,7 @@ class Problem:
     is_stored: bool = True
     in_parts: bool = False
     groups: int = 0
+    swapped: bool = False
 
 
 def _overlapped(*cycles: float) -> float:
@@ -99,7 +100,9 @@ def estimate_seconds(tile: Tiling, p: Problem, sms: int) -> float:
     usable = int(sms * _SMS_IN_CLUSTERS.get(tile.cluster, 1))
     waves = math.ceil(blocks / usable) * math.ceil(width / tile.tile_n)
     main_loop = _main_loop(tile, p, min(blocks / sms, 1))
-    epilogue = tile.tile_m * tile.tile_n / 128 * (_STORE_WORK * p.is_stored + _CYCLES_PER_WORK * p.work)
+    epilogue = (
+        tile.tile_m * tile.tile_n / 128 * (_STORE_WORK * p.is_stored * (1 + p.swapped) + _CYCLES_PER_WORK * p.work)
+    )
     takes_turns = tile.family == "sm90" and tile.reductions and _k_tiles(tile, p) <= tile.stages
     if tile.splits > 1:
         sent = tile.height * tile.mma_n * 4

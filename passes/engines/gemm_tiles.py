@@ -13,6 +13,10 @@ def _split(tiles: list[Tile], counts: tuple[int, ...] = (2, 3, 4, 8)) -> list[Ti
     return [tile | {"splits": count, "slabs": 1} for tile in tiles for count in counts]
 
 
+def _clustered(tiles: list[Tile], *more: tuple[int, int]) -> list[Tile]:
+    return [tile | {"cluster_m": m, "cluster_n": n} for m, n in ((1, 1), (2, 1), (1, 2), *more) for tile in tiles]
+
+
 def _few_rows(widths: tuple[int, ...], **tile: Any) -> list[Tile]:
     short = [tile | {"tile_n": n, "rows": rows, "slabs": 1} for rows in (16, 32) for n in widths]
     return [*short, *_split(short)]
@@ -20,10 +24,12 @@ def _few_rows(widths: tuple[int, ...], **tile: Any) -> list[Tile]:
 
 _TILES: dict[str, list[Tile]] = {
     "sm90": [
-        *({"tile_m": 128, "tile_n": n} for n in (32, 64, 96, 128, 160, 192, 256)),
-        *({"tile_m": 64, "tile_n": n, "pingpong": True} for n in (32, 64, 128, 192, 256)),
-        *({"tile_m": 128, "tile_n": n, "pingpong": True} for n in (64, 96, 128, 160, 192)),
-        *({"tile_m": 128, "tile_n": n, "pingpong": n < 256, "cluster_m": 2} for n in (256, 128, 192)),
+        {"tile_m": 128, "tile_n": 32},
+        {"tile_m": 64, "tile_n": 32, "pingpong": True},
+        *_clustered([{"tile_m": 128, "tile_n": n} for n in (64, 96, 128, 160, 192, 224, 256)], (2, 2)),
+        *_clustered([{"tile_m": 256, "tile_n": n} for n in (96, 128, 160, 192)]),
+        *_clustered([{"tile_m": 64, "tile_n": n, "pingpong": True} for n in (64, 96, 128, 192, 256)], (2, 2)),
+        *_clustered([{"tile_m": 128, "tile_n": n, "pingpong": True} for n in (64, 96, 128, 160, 192)]),
         *_few_rows((32, 64, 128, 192), tile_m=64, pingpong=True),
         *_split([{"tile_m": 64, "tile_n": n, "pingpong": True} for n in (32, 64, 128)]),
         *_split([{"tile_m": 128, "tile_n": n} for n in (64, 128)], (2, 4, 8)),
@@ -52,16 +58,11 @@ _PROMOTING_TILES: list[Tile] = [
     *({"tile_m": 64, "tile_n": n, "pingpong": True} for n in (32, 64, 128)),
     *_few_rows((32, 64, 128), tile_m=64, pingpong=True),
 ]
-_SWEEPING_TILES: list[Tile] = [{"tile_m": 256, "tile_n": n} for n in (64, 128)]
-"""Rows that stay in shared memory halve what a block loads."""
-_GROUPED_TILES: list[Tile] = [{"tile_m": 128, "tile_n": 256, "cluster_n": 2}]
 
 
 @cache
 def tilings_for(form: Tiling) -> tuple[Tiling, ...]:
     tiles, tilings = _PROMOTING_TILES if form.promotes else _TILES[form.family], list[Tiling]()
-    if form.family == "sm90" and not form.promotes:
-        tiles = tiles + _SWEEPING_TILES * bool(form.reductions) + _GROUPED_TILES * bool(form.groups)
     for tile in (dict(tile) for tile in tiles if tile["tile_n"] % form.products == 0):
         tile |= {"tile_k": tile.pop("row_bytes", 128) // form.element_bytes, "tile_n": tile["tile_n"] // form.products}
         tilings.append(replace(form, **tile | ({} if form.slabs else {"slabs": 0})).with_most_stages())

@@ -1,6 +1,6 @@
 """The public names of our engines and their knobs, which plans and tuning records share. Neither ever changes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from ...dialects.errors import InvalidError
@@ -22,14 +22,15 @@ TEMPLATE_KNOBS: dict[str, dict[str, Knob]] = {
         "tile_m": Knob("TILE_M", 64, 256, 64),
         "tile_n": Knob("TILE_N", 32, 256, 32),
         "pingpong": Knob("PINGPONG", 0, 1, 1),
-        "cluster_m": Knob("TILE_CGA_M", 1, 2, 1),
-        "cluster_n": Knob("TILE_CGA_N", 1, 2, 1),
+        "cluster_m": Knob("TILE_CGA_M", 1, 4, 1),
+        "cluster_n": Knob("TILE_CGA_N", 1, 4, 1),
         "stages": Knob("STAGES", 2, 16, 1),
         "slabs": Knob("SLABS", 0, 4, 1),
         "group": Knob("SWIZZLE", 1, 64, 1),
         "tile_k": Knob("TILEK", 32, 128, 32),
         "paired": Knob("PAIRED", 0, 1, 1),
         "rows": Knob("TILE_ROWS", 0, 48, 16),
+        "swap": Knob("SWAP_AB", 0, 1, 1),
         "splits": Knob("SPLIT_K_SLC", 1, 8, 1),
     },
     "matmul": {"tile": Knob("TILE_SIZE", 64, 128, 64)},
@@ -43,6 +44,15 @@ TEMPLATE_KNOBS: dict[str, dict[str, Knob]] = {
         "across": Knob("ACROSS", 0, 1, 1),
     },
 }
+
+
+_PLAIN_TILE = {"cluster_m": 1, "cluster_n": 1, "paired": 0, "rows": 0, "splits": 1, "swap": 0}
+
+
+def overridden(chosen: Iterable[tuple[str, int]], given: Mapping[str, int]) -> dict[str, int]:
+    """What the cost model chose to go with its own tile is dropped where another tile is given."""
+    has_tile = "tile_m" in given or "tile_n" in given
+    return {name: _PLAIN_TILE.get(name, value) if has_tile else value for name, value in chosen} | dict(given)
 
 
 def engine_named(engine_id: int) -> str:

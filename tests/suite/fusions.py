@@ -8,7 +8,13 @@ from .cases import F16, F32, case, rand, randint, weight
 
 def fusion(name, function, inputs, engines="gemm", **knobs):
     """Knobs are for sm90."""
-    case(f"fused-{name}", function, inputs, engines, **({"knobs": {"gemm": knobs}, "family": "sm90"} if knobs else {}))
+    case(
+        f"fused-{name}",
+        function,
+        inputs,
+        engines,
+        **({"knobs": {"gemm": knobs}, "family": "sm90"} if knobs else {}),
+    )
     if not knobs:
         case(f"fused-{name}-sm120", function, inputs, engines, family="sm120")
 

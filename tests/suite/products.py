@@ -70,6 +70,10 @@ TILES += [(128, 192, 1), (128, 128, 1), (64, 256, 1), (64, 128, 1), (64, 64, 1),
 for number, (m, n, pingpong) in enumerate(TILES):
     for turn, cluster in enumerate(CLUSTERS):
         tile_case("sm90", number + turn, tile_m=m, tile_n=n, pingpong=pingpong, **cluster)
+for number, (m, n) in enumerate([(2, 2), (2, 2), (4, 1), (1, 4)]):
+    tile_case("sm90", number, tile_m=128, tile_n=128 + 32 * number, pingpong=0, cluster_m=m, cluster_n=n)
+for number, family in enumerate(["sm90", "sm90", "sm100", "sm120"]):
+    tile_case(family, number, tile_m=128, tile_n=128, swap=1, **({"pingpong": number} if number < 2 else {}))
 for number, n in enumerate((64, 128, 192, 256)):
     for turn, cluster in enumerate([*CLUSTERS, CLUSTERS[1]]):
         tile_case("sm100", number + turn, tile_n=n, paired=int(turn == 3), **cluster)
