@@ -1,5 +1,7 @@
 """What fuses around a matmul. Each goal comes with a small size, an odd one, and another spelling."""
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from workloads import gemm, rand, weight, workload
@@ -120,3 +122,23 @@ def interleaved_moe(device):
 
     weights = (rand(device, 32, 2880, n, scale=0.02) for n in (5760, 2880))
     return f, (rand(device, 2048, 2880), weight(device, 32, 2880), *weights)
+
+
+@workload("qkv_rotary")
+def qkv_rotary(device):
+    def f(x, cos, sin, *weights):
+        q, k, v = (F.linear(x, w).unflatten(-1, (-1, 128)).transpose(1, 2) for w in weights)
+        return *(h * cos + torch.cat([-h[..., 64:], h[..., :64]], -1) * sin for h in (q, k)), v
+
+    tables, weights = rand(device, 2, 2048, 128), (weight(device, n, 2048) for n in (4096, 1024, 1024))
+    return f, (rand(device, 2, 2048, 2048), *tables, *weights)
+
+
+@workload("norm_between")
+def norm_between(device):
+    def f(x, out, residual, gain, up):
+        h = residual + F.linear(x, out)
+        return h, F.linear(F.rms_norm(h, gain.shape, gain, 1e-6), up)
+
+    r, w = partial(rand, device), partial(weight, device)
+    return f, (r(8192, 1024), w(1024, 1024), r(8192, 1024), r(1024), w(2048, 1024))

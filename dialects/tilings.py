@@ -16,6 +16,8 @@ MMA_BYTES = 32
 MOST_STAGES = 16
 MOST_PRODUCTS = 3
 MOST_SPLITS = 8
+PARTNERS = (1, 8, 16, 32, 64)
+"""The distances between columns that one thread holds."""
 SLAB_ROWS = 16
 ROW_STATE_BYTES = 16
 """What a reduction keeps for one row."""
@@ -186,8 +188,8 @@ class Tiling:
     def _clashes(self) -> Iterator[str]:
         if self.products > MOST_PRODUCTS or (self.scaling and self.products > 1):
             yield f"takes up to {MOST_PRODUCTS} products, and one with block scales"
-        if self.partner and (self.partner & (self.partner - 1) or self.partner in (2, 4)):
-            yield "'partner' is 1, or a power of two from 8 up"
+        if self.partner and self.partner not in PARTNERS:
+            yield f"'partner' is one of {PARTNERS}"
         if self.partner and self.warp_columns % (2 * self.partner):
             yield "a warp must hold each column's partner"
         is_short = self.rows % SLAB_ROWS == 0 and self.rows < self.tile_m

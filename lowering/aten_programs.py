@@ -143,6 +143,11 @@ def _indices(p: AtenProgram, op: cudnn.GatherOp | cudnn.ScatterOp, indices: Sequ
     return [p.call("masked_fill.Scalar", index, p.call("lt.Scalar", index, 0), extent) for index, extent in pairs]
 
 
+def _exchange(p: AtenProgram, op: cudnn.ExchangeOp, x: Ref) -> Ref:
+    pairs = p.call("reshape", x, [op.output.numel // (2 * op.distance), 2, op.distance])
+    return p.call("reshape", p.call("flip", pairs, [1]), op.output.shape)
+
+
 def _scatter(p: AtenProgram, op: cudnn.ScatterOp, base: Ref, updates: Ref, *indices: Ref) -> Ref:
     full = [p.call("expand", index, op.inputs[1].shape) for index in _indices(p, op, indices)]
     return p.call("index_put", p.call("contiguous", base), full, updates, op.add)
@@ -227,6 +232,7 @@ _RULES: dict[type[Operation], Callable[..., Ref]] = {
     cudnn.ConcatenateOp: lambda p, op, *parts: p.call("cat", parts, op.axis),
     cudnn.PadOp: lambda p, op, x: p.call("constant_pad_nd", x, _paddings(op.low, op.high), op.value),
     cudnn.GatherOp: lambda p, op, x, *indices: p.call("index.Tensor", x, _indices(p, op, indices)),
+    cudnn.ExchangeOp: _exchange,
     cudnn.ScatterOp: _scatter,
     cudnn.ReduceOp: _reduction,
     cudnn.SoftmaxOp: lambda p, op, x: _softmax(p, _widened(p, op, x)[0], op.axes, op.log, op.safe),

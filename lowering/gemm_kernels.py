@@ -92,7 +92,7 @@ def _lower_branch(dispatch: DispatchOp, own: Products, tiling: Tiling, band: int
         fast = _fast_axis(own, int(buffer >= first_b), buffer)
         arguments.sizes += _outer_strides(arguments.buffers[buffer], fast)
     params |= {"a_k_major": tiling.has_prologue or _is_k_major(own, 0, 0), "b_k_major": _is_k_major(own, 1, first_b)}
-    params |= _tiled_results(own) | {"ends": bool(anchor.params.get("ends"))}
+    params |= _tiled_results(own) | {"partner": own.partner, "ends": bool(anchor.params.get("ends"))}
 
     lanes = 2 if divisor(n) % 2 == 0 and not params["interleaved"] else 1
     body, stores = own.epilogue(F32, lanes, converts_float8=True)

@@ -13,10 +13,10 @@ from ..dialects.dtypes import I32, DType, accumulator
 from ..dialects.sizes import Size, Sizes, dot, hint, product
 from ..dialects.target import Target
 from ..dialects.tensor import tensor_of
-from ..passes.domain import domain_of
+from ..passes.domain import domain_of, partner_of
 from ..passes.rewriting import returned
 from .bodies.addressing import Arguments, Body
-from .bodies.elements import ALWAYS, Elements
+from .bodies.elements import Elements
 from .bodies.scalars import working_type
 from .calls import Lowered
 
@@ -89,6 +89,7 @@ class Products:
         )
         anchor = self.anchor = self.products[0]
         self.domain, self.contraction = domain_of(ops, list(self.results)), contraction_of(anchor)
+        self.partner = partner_of(ops)
         weights = [op.operands[1] for op in self.products]
         weights = [weights[0].owner.operands[0]] if isinstance(weights[0].owner, cudnn.SliceOp) else weights
         factors = [anchor.operands[0], *weights, *anchor.operands[2 : len(anchor.ports)]]
@@ -105,16 +106,14 @@ class Products:
         return Elements(body, self.domain, lambda argument: self._order.index(argument.index))
 
     def epilogue(self, sum_dtype: DType, lanes: int, converts_float8: bool = False) -> tuple[Body, list[Store]]:
-        point = self.domain.point
-        body = Body(self.arguments, self.contraction.extents[:3], lanes, [working_type(sum_dtype)] * len(self.products))
+        sums = [working_type(sum_dtype)] * len(self.products) * (2 if self.partner else 1)
+        body = Body(self.arguments, self.contraction.extents[:3], lanes, sums)
         body.converts_float8 = converts_float8
-        body.define(point, self.contraction.result(*body.indices))
-        elements = self.elements(body)
-        for op, total in zip(self.products, body.block.args[3:], strict=True):
-            if bias := op.port("bias"):
-                addend = body.retype(elements.at(bias, point), total.type)
-                total = body.op("addf" if sum_dtype.kind == "float" else "addi", total, addend)
-            elements.known[op.result, point, ALWAYS] = body.convert(total, op.output.dtype)
+        body.define(self.domain.point, self.contraction.result(*body.indices))
+        elements, given = self.elements(body), iter(body.block.args[3:])
+        elements.partner = self.elements(body) if self.partner else None
+        for each in filter(None, (elements, elements.partner)):
+            each.sums, each.is_partner = {op.result: next(given) for op in self.products}, each is not elements
         stores: list[Store] = []
         for buffer, value in enumerate(self.results, self.first_result):
             if isinstance(value.owner, cudnn.ReduceOp):

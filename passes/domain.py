@@ -1,6 +1,8 @@
 """The points that one kernel iterates over, and which element of each fused value belongs to a point."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
 
 from xdsl.ir import Operation, SSAValue
 
@@ -8,8 +10,9 @@ from ..dialects import cudnn
 from ..dialects.cudnn.views import project
 from ..dialects.dtypes import BF16, F16, F32
 from ..dialects.errors import InvalidError
-from ..dialects.sizes import Index, Sizes, of
+from ..dialects.sizes import Index, Sizes, divisor, of
 from ..dialects.tensor import tensor_of
+from ..dialects.tilings import PARTNERS
 from .ordering_limits import only_feeds_a_sort
 
 ELEMENTWISE = (
@@ -20,6 +23,7 @@ ELEMENTWISE = (
     cudnn.IotaOp,
     cudnn.ConcatenateOp,
     cudnn.PadOp,
+    cudnn.ExchangeOp,
     cudnn.GatherOp,
 )
 """The ops that a scalar body can compute at any index."""
@@ -33,6 +37,7 @@ class Domain:
         self.shape, self.axes = shape, axes
         self.point: Sizes = tuple(0 if size == 1 else of(Index(f"#i{axis}", size)) for axis, size in enumerate(shape))
         self.pinned: dict[SSAValue, Sizes] = {}
+        self.is_product = False
         self.reduced: set[SSAValue] = set()
         """The pinned values that a GEMM's epilogue knows only at the end of a row."""
 
@@ -46,6 +51,7 @@ class Domain:
             return domain
         is_row = isinstance(anchor, cudnn.RowOp)
         domain = Domain(anchor.inputs[0].shape, anchor.axes) if is_row else Domain(anchor.output.shape)
+        domain.is_product = isinstance(anchor, cudnn.MatmulOp)
         domain.pinned[anchor.result] = project(domain.point, anchor.output.shape)
         return domain
 
@@ -67,6 +73,8 @@ class Domain:
                 return None
             part = column // op.length if op.length and op.output.shape[op.axis] != 1 else 0
             return (*index[: op.axis], part, *index[op.axis + 1 :])
+        if isinstance(op, cudnn.ExchangeOp):
+            return held[0][1] if self.is_product and holds_pairs(self, op.operands[0], op.distance) else None
         if isinstance(op, cudnn.BijectiveViewOp):
             return op.result_index(held[0][1]) if held else None
         if isinstance(op, cudnn.RowOp) and (op.inputs[0].shape, op.axes) == (self.shape, self.axes) and self.axes:
@@ -95,28 +103,60 @@ def is_amax(op: Operation) -> bool:
     return isinstance(source, cudnn.PointwiseOp) and source.mode == "abs" and source.output.dtype in (F16, BF16, F32)
 
 
-def products_before(op: Operation) -> tuple[list[cudnn.AnyMatmul], list[Operation]]:
-    """The matrix products a few elementwise steps before an op, and those steps, each after what it reads."""
+@dataclass(frozen=True)
+class Epilogue:
+    """The matrix products a few elementwise steps before some values. Each step comes after what it reads."""
+
+    products: list[cudnn.AnyMatmul]
+    steps: list[Operation]
+
+    @cached_property
+    def latest(self) -> cudnn.AnyMatmul:
+        """The one whose kernel would compute the values."""
+        return reduce(lambda one, other: other if one.is_before_in_block(other) else one, self.products)
+
+    @cached_property
+    def domain(self) -> Domain:
+        return _pin_all(Domain.around(self.latest), self.steps)
+
+
+def epilogue_before(values: Iterable[SSAValue]) -> Epilogue | None:
     products: dict[cudnn.AnyMatmul, None] = {}
-    steps: dict[Operation, None] = {}
+    steps: list[Operation] = []
     seen: set[Operation] = set()
 
-    def visit(reader: Operation) -> None:
-        for source in (value.owner for value in reader.operands):
+    def visit(values: Iterable[SSAValue]) -> None:
+        for source in (value.owner for value in values):
+            is_step = isinstance(source, cudnn.PointwiseOp | cudnn.BijectiveViewOp) and source not in seen
             if isinstance(source, cudnn.AnyMatmul):
                 products[source] = None
-            elif isinstance(source, cudnn.PointwiseOp | cudnn.BijectiveViewOp) and source not in seen:
-                if len(seen) < _MOST_STEPS_TO_PRODUCT:
-                    seen.add(source)
-                    visit(source)
-                    steps[source] = None
+            elif is_step and isinstance(source, Operation) and len(seen) < _MOST_STEPS_TO_PRODUCT:
+                seen.add(source)
+                visit(source.operands)
+                steps.append(source)
 
-    visit(op)
-    return [*products], [*steps]
+    visit(values)
+    return Epilogue([*products], steps) if products else None
 
 
 def is_amax_of_product(op: Operation) -> bool:
-    return is_amax(op) and bool(products_before(op)[0])
+    return is_amax(op) and epilogue_before(op.operands) is not None
+
+
+def holds_pairs(domain: Domain, value: SSAValue, distance: int) -> bool:
+    """Whether a GEMM's thread that has one element of the value also has the one at `column xor distance`."""
+    width, column = tensor_of(value).shape[-1], domain.point[-1]
+    in_row = value in domain.pinned and domain.pinned[value][-1] in (column, column % width)
+    return in_row and distance in PARTNERS and divisor(width) % (2 * distance) == 0
+
+
+def _pin_all(domain: Domain, ops: Iterable[Operation]) -> Domain:
+    for op in ops:
+        if isinstance(op, cudnn.AnyMatmul):
+            domain.pin(op, domain.point)
+        elif op.results and op.results[0] not in domain.pinned and (position := domain.position(op)) is not None:
+            domain.pin(op, position)
+    return domain
 
 
 def anchor_of(ops: Iterable[Operation]) -> Operation | None:
@@ -127,11 +167,7 @@ def domain_of(ops: list[Operation], results: list[SSAValue]) -> Domain:
     """The domain of a dispatch that the partitioner made, with every result pinned."""
     anchor = anchor_of(ops)
     domain = Domain.around(anchor) if isinstance(anchor, cudnn.TensorOp) else Domain(tensor_of(results[0]).shape)
-    for op in ops:
-        if isinstance(op, cudnn.AnyMatmul):
-            domain.pin(op, domain.point)
-        elif op is not anchor and (position := domain.position(op)) is not None:
-            domain.pin(op, position)
+    _pin_all(domain, (op for op in ops if op is not anchor))
     for value in results:
         is_total = isinstance(value.owner, Operation) and is_amax(value.owner)
         if value not in domain.pinned and not is_total and not isinstance(anchor, cudnn.ScatterOp):  # it is independent
@@ -157,3 +193,9 @@ def branches_of(ops: Sequence[Operation]) -> list[list[Operation]]:
             needed.update(value.owner for value in op.operands if op in needed)
         branches.append([op for op in products if op in needed])
     return sorted(branches, key=lambda branch: ops.index(anchor_of(branch) or branch[0]))
+
+
+def partner_of(ops: Collection[Operation]) -> int:
+    """The widest distance at which a GEMM's ops exchange the columns of its products, or 0."""
+    exchanges = ((op, epilogue_before(op.operands)) for op in ops if isinstance(op, cudnn.ExchangeOp))
+    return max((op.distance for op, found in exchanges if found and found.latest in ops), default=0)

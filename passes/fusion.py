@@ -17,7 +17,7 @@ from ..dialects import cudnn
 from ..dialects.sizes import hint
 from ..dialects.tensor import is_known, tensor_of
 from ..dialects.tilings import MOST_PRODUCTS
-from .domain import Domain, is_amax, is_amax_of_product, is_anchor
+from .domain import Domain, epilogue_before, is_amax, is_amax_of_product, is_anchor, partner_of
 from .engines import Gate, Verdict
 from .engines.base import work_of
 from .engines.gemm import MOST_REDUCTIONS
@@ -120,7 +120,11 @@ class Fusion:
             if other is group or not _is_gemm(group) or not self._can_wait(other) or other.rank > group.rank:
                 continue
             both = [inner for each in (other, group) for inner in each.ops if is_anchor(inner)]
-            if len(both) > MOST_PRODUCTS or not all(are_siblings(group.anchor, inner) for inner in both):
+            if (
+                len(both) > MOST_PRODUCTS
+                or partner_of([*group.ops, *other.ops])
+                or not all(are_siblings(group.anchor, inner) for inner in both)
+            ):
                 continue
             assert group.domain and other.domain
             domain, a = copy(group.domain), group.anchor.operands[0]
@@ -174,6 +178,8 @@ class Fusion:
             lengths = [inner.length for inner in (*group.ops, op) if isinstance(inner, cudnn.ReducePartsOp)]
             if not _is_gemm(group) or len(lengths) > MOST_REDUCTIONS or len(set(lengths)) > 1:
                 return False
+        if isinstance(op, cudnn.ExchangeOp) and not _may_exchange(group, op):
+            return False
         others = [operand for operand in op.operands if operand not in domain.pinned]
         sources = {source for other in others for source in self._free_tree(other)[1] if source in self.home}
         own = (source for source in sources if source.owner in group.ops and source not in domain.pinned)
@@ -251,7 +257,8 @@ class Fusion:
             and not isinstance(group.anchor, cudnn.AnyProduct)
         ):
             return False
-        return _reader_count(value) == 1 or self._is_cheap(value)
+        is_per_row = _is_gemm(group) and tensor_of(value).shape[-1:] == (1,) != group.domain.shape[-1:]
+        return is_per_row or _reader_count(value) == 1 or self._is_cheap(value)
 
     def _is_cheap(self, value: SSAValue) -> bool:
         ops, sources = self._free_tree(value)
@@ -275,6 +282,12 @@ class Fusion:
 
 def _is_gemm(group: Group) -> bool:
     return group.verdict.engine.name == "gemm"
+
+
+def _may_exchange(group: Group, op: cudnn.ExchangeOp) -> bool:
+    """An epilogue has one product's sums at one other column."""
+    products = sum(isinstance(inner, cudnn.AnyMatmul) for inner in group.ops)
+    return _is_gemm(group) and products == 1 and not partner_of(group.ops) and epilogue_before(op.operands) is not None
 
 
 def _may_share_launch(group: Group) -> bool:

@@ -15,7 +15,7 @@ from ..dialects.dtypes import F32, accumulator
 from ..dialects.legality import Level
 from ..dialects.sizes import product
 from ..dialects.tensor import tensor_of
-from .domain import is_amax, products_before
+from .domain import epilogue_before, is_amax
 from .rewriting import erase, erase_unused
 from .splitting import split_concatenation, split_reduction
 
@@ -147,7 +147,7 @@ def _unstretch_options(b: GraphBuilder, op: cudnn.TensorOp) -> SSAValue | None:
 
 def _amax_or_split(b: GraphBuilder, op: cudnn.ReduceOp) -> SSAValue | None:
     """A GEMM's epilogue may take it, and gives an amax in f32. Should it not, `partition` splits it after all."""
-    if not products_before(op)[0]:
+    if not epilogue_before(op.operands):
         return split_long_rows(b, op)
     return b.cast(b.changed(op, [F32]).result, op.output.dtype) if is_amax(op) and op.output.dtype != F32 else None
 

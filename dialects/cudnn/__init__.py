@@ -21,7 +21,17 @@ from .contractions import (
     ScaledMatmulOp,
     WindowOp,
 )
-from .elementwise import ByValueOp, ConcatenateOp, ConstantOp, GatherOp, IotaOp, PadOp, PointwiseOp, ScatterOp
+from .elementwise import (
+    ByValueOp,
+    ConcatenateOp,
+    ConstantOp,
+    ExchangeOp,
+    GatherOp,
+    IotaOp,
+    PadOp,
+    PointwiseOp,
+    ScatterOp,
+)
 from .graph import AliasOp, AtenOp, FunctionOp, GraphOp, OutputOp, ReturnOp, SizeOp, WriteOp, function_of
 from .norms import NormalizationOp, NormalizeBackwardOp, NormalizeOp
 from .ordering import BinsOp, DistributeOp, HistogramOp, OrderingOp, OrdinalOp, ScanOp, SortOp
@@ -31,7 +41,8 @@ from .views import BijectiveViewOp, BroadcastOp, PermuteOp, ReinterpretOp, Resha
 __all__ = [
     "CUDNN", "ActivationOp", "AliasOp", "AnyMatmul", "AnyProduct", "AtenOp", "AttentionOp", "BijectiveViewOp", "BinsOp",
     "BroadcastOp", "ByValueOp", "CompositeOp", "ConcatenateOp", "ConstantOp", "ConvDataGradientOp",
-    "ConvFilterGradientOp", "ConvGradientOp", "ConvOp", "DistributeOp", "FunctionOp", "GatherOp", "GraphOp",
+    "ConvFilterGradientOp", "ConvGradientOp", "ConvOp", "DistributeOp", "ExchangeOp", "FunctionOp", "GatherOp",
+    "GraphOp",
     "GroupedMatmulOp", "HistogramOp", "IotaOp", "LayerNormOp", "MatmulOp", "NormOp", "NormalizationOp",
     "NormalizeBackwardOp", "NormalizeOp", "OrderingOp", "OrdinalOp", "OutputOp", "PadOp", "PermuteOp", "PointwiseOp",
     "PoolOp", "PositionOp", "ProductOp", "ReduceOp", "ReducePartsOp", "ReinterpretOp", "ReshapeOp", "ReturnOp",
@@ -44,7 +55,7 @@ CUDNN = Dialect(
     [
         *(GraphOp, ReturnOp, SizeOp, OutputOp, AliasOp, WriteOp, AtenOp),
         *(ReshapeOp, PermuteOp, BroadcastOp, SliceOp, ReinterpretOp),
-        *(PointwiseOp, ConstantOp, ByValueOp, IotaOp, ConcatenateOp, PadOp, GatherOp, ScatterOp),
+        *(PointwiseOp, ConstantOp, ByValueOp, IotaOp, ConcatenateOp, PadOp, ExchangeOp, GatherOp, ScatterOp),
         *(ReduceOp, ReducePartsOp, SoftmaxOp, LayerNormOp, RmsNormOp),
         *(SortOp, ScanOp, HistogramOp, DistributeOp, OrdinalOp),
         *(MatmulOp, ScaledMatmulOp, ConvOp, PoolOp),

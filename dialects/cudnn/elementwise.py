@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..dtypes import BOOL, I64, DType, promote
-from ..op import DTYPE, FLAG, NATURAL, NUMBER, SIZE, Kind, Param, one_of
-from ..sizes import Expr, Size, Sizes
+from ..op import DTYPE, FLAG, NATURAL, NUMBER, POSITIVE, SIZE, Kind, Param, one_of
+from ..sizes import Expr, Size, Sizes, divisor
 from ..tensor import Tensor
 from .base import TensorOp
 
@@ -145,6 +145,25 @@ class PadOp(TensorOp):
         self.require_length("high", self.high, source.rank)
         self.require(_converts_to(self.value, source.dtype), f"{self.value} is no {source.dtype}")
         return Tensor(tuple(a + n + b for a, n, b in zip(self.low, source.shape, self.high, strict=True)), source.dtype)
+
+
+class ExchangeOp(TensorOp):
+    """Element `i` of the last axis is the source's `i xor distance`. `cudnn.exchange(%x) {distance = 64}`"""
+
+    name = "cudnn.exchange"
+    ports = ("source",)
+    distance = Param(POSITIVE)
+
+    def infer(self, *operands: Tensor) -> Tensor:
+        (source,) = operands
+        fits = (
+            self.distance.bit_count() == 1 and source.rank > 0 and divisor(source.shape[-1]) % (2 * self.distance) == 0
+        )
+        self.require(fits, f"'distance' is a power of two, and the rows of {source} must hold whole pairs of such runs")
+        return Tensor(source.shape, source.dtype)
+
+    def source_index(self, index: Sizes) -> Sizes:
+        return (*index[:-1], index[-1] + self.distance * (1 - 2 * (index[-1] // self.distance % 2)))
 
 
 class IndexedOp(TensorOp):

@@ -28,6 +28,11 @@ class Elements:
     def __init__(self, body: Body, domain: Domain, buffer_of: Callable[[BlockArgument], int]) -> None:
         self.body, self.domain, self.buffer_of = body, domain, buffer_of
         self.known: dict[tuple[SSAValue, Sizes, Guards], SSAValue] = {}
+        self.sums: dict[SSAValue, SSAValue] = {}
+        """Of each product, in an epilogue."""
+        self.partner: Elements | None = None
+        """The same epilogue at the other column of a pair."""
+        self.is_partner = False
 
     def at(self, value: SSAValue, index: Sizes, guards: Guards = ALWAYS) -> SSAValue:
         """The element, in its dtype's working type. The index may be that of a larger shape which it broadcasts to."""
@@ -80,19 +85,33 @@ class Elements:
                 return self.padded(op.operands[0], inner, self._number(op.value, dtype), guards)
             case cudnn.OrdinalOp():
                 return ordinal(body, self.at(op.operands[0], index, guards), op.inputs[0].dtype)
+            case cudnn.ExchangeOp(operands=[source]):
+                owner = self.partner if self.partner and source in self.domain.pinned else self
+                return owner.at(source, op.source_index(index), guards)
+            case cudnn.TensorOp() if value in self.sums:
+                return self._sum(op, index, dtype)
             case cudnn.PoolOp():
                 return self._pool(op, index)
-            case cudnn.ReducePartsOp(operands=[source]):
-                x = body.retype(
-                    self.at(source, self.domain.pinned[source]), working_type(accumulator(op.inputs[0].dtype))
-                )
-                return self._combine(
-                    op.mode if op.mode in scalar.ONE_PASS else _COMBINE[op.mode][x.type not in FLOATS], x
-                )
+            case cudnn.ReducePartsOp():
+                return self._part(op)
             case cudnn.RowOp():
                 return body.convert(self._row(op, index), dtype)
             case _:
                 raise AssertionError(f"{op} has no scalar form")
+
+    def _sum(self, op: cudnn.TensorOp, index: Sizes, dtype: DType) -> SSAValue:
+        body, total = self.body, self.sums[op.result]
+        op.require(self.is_partner or index == self.domain.point, "an epilogue has only its own point's sum")
+        if bias := op.port("bias"):
+            total = body.op(
+                "addf" if total.type in FLOATS else "addi", total, body.retype(self.at(bias, index), total.type)
+            )
+        return body.convert(total, dtype)
+
+    def _part(self, op: cudnn.ReducePartsOp) -> SSAValue:
+        source, kind = op.operands[0], working_type(accumulator(op.inputs[0].dtype))
+        x = self.body.retype(self.at(source, self.domain.pinned[source]), kind)
+        return self._combine(op.mode if op.mode in scalar.ONE_PASS else _COMBINE[op.mode][kind not in FLOATS], x)
 
     def _number(self, number: float | Size, dtype: DType) -> SSAValue:
         body = self.body

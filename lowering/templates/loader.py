@@ -55,9 +55,6 @@ class _Loader:
         op, ring = self.op, self.ring
         with_a, a = (size * (1 + op.paired) for size in (op.tiling.stage_bytes, self.operands[0].stage_bytes))
         arriving = select(lacks_a, Int32(with_a), Int32(with_a - a)) if self.sweeps else with_a - a * bool(op.computed)
-        if op.rows and op.slabs == 2:  # EXPERIMENT
-            with when((k & 3) == 0):
-                ring.await_empty(ring.skip(at, 3))
         ring.await_empty(at)
         with when(self.problem.scheduler.rank() == 0 if op.paired else True):
             ring.expect(at, Int32(arriving))

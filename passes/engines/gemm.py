@@ -13,7 +13,7 @@ from ...dialects.sizes import bounds, hint, product, round_up
 from ...dialects.target import Target
 from ...dialects.tensor import tensor_of
 from ...dialects.tilings import SHARED_BYTES, Tiling
-from ..domain import branches_of, is_amax
+from ..domain import branches_of, is_amax, partner_of
 from .base import LAUNCH_SECONDS, Capabilities, Engine, Knobs, Offer, work_of
 from .gemm_costs import Problem, estimate_seconds
 from .gemm_tiles import tilings_for
@@ -114,6 +114,7 @@ def form_of(anchor: cudnn.AnyMatmul, target: Target, fused: Sequence[Operation])
         promotes=target.family == "sm90" and dtype.is_float8 and not anchor.params.get("fast_sums"),
         products=sum(isinstance(op, cudnn.AnyMatmul) for op in _branches(anchor, fused)[0]),
         groups=hint(round_up(bounds(anchor.groups)[1], WARP)) if isinstance(anchor, cudnn.GroupedMatmulOp) else 0,
+        partner=partner_of([anchor, *fused]),
         has_prologue=anchor.operands[0].owner in fused,
         reductions=sum(isinstance(op, cudnn.ReducePartsOp) for op in fused),
     )
@@ -171,23 +172,28 @@ def may_swap(form: Tiling) -> bool:
     )
 
 
-def best_span(anchor: cudnn.AnyMatmul, target: Target, turned: Problem, is_stored: bool) -> int | None:
-    """How many columns of `turned` an epilogue should reduce together: 0 for all, and None to leave it to a row kernel."""
+def best_span(
+    anchor: cudnn.AnyMatmul, target: Target, turned: Problem, is_stored: bool, shortest: int = 0
+) -> int | None:
+    """How many columns of `turned` an epilogue should reduce together: 0 for all, and None to leave it to a row kernel.
+
+    Parts take a second kernel, unless they are no shorter than a given `shortest`, and so few that a reader adds them.
+    """
     form, sms, rows = form_of(anchor, target, ()), target.typical_sms, turned.batch * turned.m
 
     def second_kernel(size: float) -> float:
         return LAUNCH_SECONDS + size / target.bytes_per_second
 
-    apart = _offers(form, problem_of(anchor, ()), sms)[0].seconds + second_kernel(2 * rows * turned.n)
-    seconds: dict[int | None, float] = {None: apart}
-    form, spans = replace(form, reductions=1, slabs=2 * is_stored), (SHORTEST_SPAN << bit for bit in range(23))
-    for span in (0, *(span for span in spans if span < turned.n)):
+    def fused(span: int) -> float:
         problem = replace(turned, span=span or turned.n, is_stored=is_stored, in_parts=span > 0)
-        seconds[span] = _offers(form, problem, sms)[0].seconds
-        seconds[span] = (
-            _PARTS_MUST_GAIN * seconds[span] + second_kernel(8 * rows * turned.n / span) if span else seconds[0]
+        seconds = _offers(replace(form, reductions=1, slabs=2 * is_stored), problem, sms)[0].seconds
+        return (
+            _PARTS_MUST_GAIN * seconds + second_kernel(8 * rows * turned.n / span) if span and not shortest else seconds
         )
-    return min(seconds, key=seconds.__getitem__)
+
+    spans = [0, *(span for bit in range(23) if shortest <= (span := SHORTEST_SPAN << bit) < turned.n)]
+    apart = _offers(form, problem_of(anchor, ()), sms)[0].seconds + second_kernel(2 * rows * turned.n)
+    return best if fused(best := min(spans, key=fused)) < apart else None
 
 
 def _knobs_of(tiling: Tiling, swapped: bool) -> Knobs:

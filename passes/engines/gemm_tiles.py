@@ -44,7 +44,7 @@ _TILES: dict[str, list[Tile]] = {
     "sm120": [
         *(
             {"tile_m": m, "tile_n": n, "row_bytes": row_bytes, "slabs": 1}
-            for m, n in ((128, 128), (128, 64), (64, 128), (64, 64), (128, 192), (64, 192))
+            for m, n in ((128, 128), (128, 64), (64, 128), (64, 64), (128, 192), (64, 192), (64, 256))
             for row_bytes in (128, 64)
         ),
         *_few_rows((64, 128, 192), tile_m=64),

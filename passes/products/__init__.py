@@ -5,10 +5,13 @@ from xdsl.ir import Block
 from ..engines import Gate
 from ..simplify import simplify
 from .columns import slice_weights
+from .norms import fold_norms
+from .pairs import exchange_pairs
 from .reductions import move_reductions
 
 
 def restate_around_products(block: Block, gate: Gate) -> None:
-    for rewrite in (slice_weights, move_reductions) if gate.target.family and "gemm" not in gate.without else ():
+    has_gemm = gate.target.family and "gemm" not in gate.without
+    for rewrite in (fold_norms, exchange_pairs, slice_weights, move_reductions) if has_gemm else ():
         if rewrite(block, gate):
             simplify(block)

@@ -18,7 +18,7 @@ _MOST_COMPUTED_COLUMNS, _MOST_COMPUTED_WORK = 256, 24
 
 def are_siblings(first: Operation, second: Operation) -> bool:
     """Whether they can share each MMA."""
-    return are_alike(first, second) and first.result_types == second.result_types
+    return are_alike(first, second) and tensor_of(first.results[0]).shape == tensor_of(second.results[0]).shape
 
 
 def are_alike(first: Operation, second: Operation) -> bool:

@@ -6,7 +6,7 @@ columns that is reduced by itself becomes a batch.
 
 from dataclasses import dataclass, replace
 
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, SSAValue
 
 from ...dialects import cudnn
 from ...dialects.builder import GraphBuilder
@@ -14,7 +14,7 @@ from ...dialects.dtypes import F32, I32, I64, accumulator
 from ...dialects.sizes import Size, hint, product
 from ...dialects.tensor import tensor_of
 from ..composites.reductions import join_parts
-from ..domain import Domain, is_amax, products_before
+from ..domain import Domain, epilogue_before, is_amax
 from ..engines import Gate
 from ..engines.base import work_of
 from ..engines.gemm import best_span, problem_of
@@ -38,22 +38,21 @@ def move_reductions(block: Block, gate: Gate) -> bool:
 
 
 def _move(op: cudnn.ReduceOp, gate: Gate) -> bool:
-    products, steps = products_before(op)
-    dtype = accumulator(op.inputs[0].dtype)
-    if not products or dtype not in ((F32,) if op.mode.startswith("arg") else (F32, I32, I64)) or _is_spread(op):
+    found, dtype = epilogue_before(op.operands), accumulator(op.inputs[0].dtype)
+    if not found or dtype not in ((F32,) if op.mode.startswith("arg") else (F32, I32, I64)) or _is_spread(op):
         return False
-    matmul = max(products, key=lambda each: sum(other.is_before_in_block(each) for other in products))
+    matmul = found.latest
     if isinstance(matmul, cudnn.GroupedMatmulOp) or gate.choose(matmul).engine.name != "gemm":
         return False
     is_stored = not _is_only_reduced(matmul.result)
-    may_turn = not is_stored and len(products) == 1 and isinstance(matmul, cudnn.MatmulOp)
-    way = _way_for(op, matmul, steps)
+    may_turn = not is_stored and len(found.products) == 1 and isinstance(matmul, cudnn.MatmulOp)
+    way = _way_for(op, found.domain)
     if way is None or not (may_turn or (way.transposed, way.segments) == (False, 1)):
         return False
     given = problem_of(matmul, ())
     m, n = (given.n, given.m) if way.transposed else (given.m, given.n)
     problem = replace(given, batch=given.batch * hint(way.segments), m=m, n=n // hint(way.segments))
-    span = best_span(matmul, gate.target, replace(problem, work=sum(map(work_of, [*steps, op]))), is_stored)
+    span = best_span(matmul, gate.target, replace(problem, work=sum(map(work_of, [*found.steps, op]))), is_stored)
     if span is None:
         return False
     if isinstance(matmul, cudnn.MatmulOp):
@@ -86,11 +85,8 @@ def _is_only_reduced(value: SSAValue) -> bool:
     return not nearest
 
 
-def _way_for(op: cudnn.ReduceOp, matmul: cudnn.AnyMatmul, steps: list[Operation]) -> _Way | None:
-    domain, shape = Domain.around(matmul), op.inputs[0].shape
-    for step in steps:
-        if (position := domain.position(step)) is not None:
-            domain.pinned[step.results[0]] = position
+def _way_for(op: cudnn.ReduceOp, domain: Domain) -> _Way | None:
+    shape = op.inputs[0].shape
     if (position := domain.pinned.get(op.operands[0])) is None:
         return None
     axes = sorted(op.axes)

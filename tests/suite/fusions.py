@@ -198,3 +198,61 @@ fusion(
     lambda x, w, ends: (y := grouped(x, w, ends))[:, ::2].sigmoid() * y[:, 1::2],
     lambda: (rand(500, 72), rand(4, 72, 2 * 88), ends_of(100, 0, 333, 67)),
 )
+
+
+def rotated_halves(q, cos, sin):
+    first, second = q.chunk(2, -1)
+    return q * cos + torch.cat([-second, first], -1) * sin
+
+
+def half_tables(q, cos, sin):
+    (a, b), (cos, sin) = q.chunk(2, -1), (table.chunk(2, -1)[0] for table in (cos, sin))
+    return torch.cat([a * cos - b * sin, b * cos + a * sin], -1)
+
+
+def rotated_neighbours(q, cos, sin):
+    return q * cos + torch.stack([-q[..., 1::2], q[..., ::2]], -1).flatten(-2) * sin
+
+
+def rotary(rotate):
+    def project(x, q, k, v, b, cos, sin):
+        heads = [F.linear(x, *w).unflatten(-1, (-1, cos.shape[-1])).transpose(1, 2) for w in ((q, b), (k,), (v,))]
+        return rotate(heads[0], cos, sin), rotate(heads[1], cos, sin), heads[2]
+
+    return project
+
+
+for rotate, width, tokens in [(rotated_halves, 128, 150), (half_tables, 64, 3), (rotated_neighbours, 40, 150)]:
+    fusion(
+        rotate.__name__,
+        rotary(rotate),
+        lambda d=width, s=tokens: (
+            rand(2, s, 72),
+            *(weight(h * d, 72) for h in (5, 2, 2)),
+            rand(5 * d),
+            *rand(2, s, d),
+        ),
+    )
+
+
+def by_hand(h, gain):
+    wide = h.float()
+    return gain * (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-6)).to(h.dtype)
+
+
+def norm_between(norm):
+    def layer(x, out, residual, gain, gate, up):
+        h = residual + F.linear(x, out)
+        return h, swiglu(norm(h, gain), gate, up)
+
+    return layer
+
+
+def norm_inputs(rows, width, **kind):
+    shapes = (rows, 64), (width, 64), (rows, width), (width,), (64, width), (64, width)
+    return lambda: tuple(rand(*shape, scale=0.3, **kind) for shape in shapes)
+
+
+fusion("norm", norm_between(lambda h, gain: F.rms_norm(h, gain.shape, gain, 1e-6)), norm_inputs(5000, 712), "gemm gemm")
+fusion("norm-by-hand", norm_between(by_hand), norm_inputs(16000, 200), "gemm gemm")
+fusion("norm-float16", norm_between(by_hand), norm_inputs(16000, 200, dtype=F16), "gemm loop gemm")
