@@ -172,7 +172,8 @@ def pin(module: fx.GraphModule) -> None:
 
 
 _DECOMPOSED = """
-    _adaptive_avg_pool2d _log_softmax_backward_data _native_batch_norm_legit_functional _softmax_backward_data
+    _adaptive_avg_pool2d _log_softmax_backward_data _native_batch_norm_legit _native_batch_norm_legit_functional
+    _softmax_backward_data
     _unsafe_masked_index_put_accumulate addcdiv addcmul addmv alias_copy dot elu elu_backward embedding_dense_backward
     expand_copy gelu_backward glu hardsigmoid hardswish hardtanh hardtanh_backward index_add index_copy isinf isnan
     leaky_relu leaky_relu_backward lerp linalg_vector_norm log_sigmoid_forward logsumexp masked_fill mish mse_loss

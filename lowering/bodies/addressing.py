@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from xdsl.dialects import builtin
-from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ...dialects import scalar, sizes
 from ...dialects.sizes import Atom, FloorDiv, Index, Monomial, Size, Sizes
 from ...dialects.tensor import VECTOR_BYTES, Tensor
 from .scalars import Scalars
+
+_SHORT_BITS = 31
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,16 @@ class Arguments:
 
 
 class Body(Scalars):
-    def __init__(self, arguments: Arguments, extents: Sizes, lanes: int = 1, extra: Sequence[Attribute] = ()) -> None:
+    def __init__(
+        self,
+        arguments: Arguments,
+        extents: Sizes,
+        lanes: int = 1,
+        extra: Sequence[Attribute] = (),
+        row_lanes: int = 1,
+        pitch: Size | None = None,
+    ) -> None:
+        """`row_lanes` and `pitch` are those of `kernel.loop`."""
         super().__init__(Block(arg_types=[*[builtin.i64] * len(extents), *extra]))
         self.arguments, self.lanes = arguments, lanes
         self._indices = [Index(f"#a{position}", extent) for position, extent in enumerate(extents)]
@@ -43,6 +54,15 @@ class Body(Scalars):
         self._emitted: dict[Size, SSAValue] = {}
         self._aliases: dict[Atom, Size] = {}
         self.varying.update(self.block.args[len(extents) - 1 :])
+        self._is_skewed, skew = pitch is not None, self.indices[0] * (pitch or 0)
+        self._columns = _Direction(self._indices[-1], lanes, self._atoms, self.varying, skew)
+        self._rows = _Direction(self._indices[0], row_lanes, self._atoms, {self.block.args[0]})
+
+    def add(self, op: Operation) -> SSAValue:
+        value = super().add(op)
+        if value.owner is op and self._rows.varying.intersection(op.operands):
+            self._rows.varying.add(value)
+        return value
 
     def define(self, point: Sizes, values: Sizes) -> None:
         """Say what the indices of a domain's point are, in terms of this body's."""
@@ -66,31 +86,37 @@ class Body(Scalars):
         condition = None
         for limit in guards.non_negative:
             part = self.compare("ge", self.index(limit), 0)
-            part = self._uniform(part) if self._is_uniform_sign(self.resolve(limit)) else part
+            part = self._uniform(part) if self._columns.has_one_sign(self.resolve(limit)) else part
+            if self._rows.count > 1 and self._rows.has_one_sign(self.resolve(limit)):
+                self._rows.varying.discard(part)
             condition = part if condition is None else self.op("andi", condition, part)
         return condition
 
     def load(self, buffer: int, index: Sizes, guards: Guards) -> SSAValue:
         tensor = self.arguments.buffers[buffer]
         offset = self.resolve(sizes.dot(index, tensor.layout))
-        address, access = self._emit(offset), self._access(offset, tensor)
+        address, access = self._emit(offset), self._columns.access(offset, tensor)
+        row_access = self._row_access(offset, tensor)
         if offset != 0 and (needed := self.holds(guards)):
-            access = "lanes" if needed in self.varying else access
-            lane = self.op("andi", self._atoms[self._indices[-1]], self.lanes - 1) if access == "vector" else 0
+            access = "lanes" if needed in self.varying or self._is_skewed else access
+            row_access = "lanes" if needed in self._rows.varying else row_access
+            along = self._columns if access == "vector" else self._rows if row_access == "vector" else None
+            lane = self.op("andi", self._atoms[along.index], along.count - 1) if along else 0
             address = self.select(needed, address, lane)
-        value = self.add(
-            scalar.LoadOp.make([address], [scalar.stored_type(tensor.dtype)], buffer=buffer, access=access)
-        )
-        if access == "uniform":
-            self.varying.discard(value)
+        claims = {"buffer": buffer, "access": access, "row_access": row_access}
+        value = self.add(scalar.LoadOp.make([address], [scalar.stored_type(tensor.dtype)], **claims))
+        for direction, claim in ((self._columns, access), (self._rows, row_access)):
+            if claim == "uniform":
+                direction.varying.discard(value)
         return self.from_stored(value, tensor.dtype)
 
     def store(self, buffer: int, index: Sizes, value: SSAValue, combine: str = "set") -> None:
         tensor = self.arguments.buffers[buffer]
         offset = self.resolve(sizes.dot(index, tensor.layout))
-        access = "vector" if self._access(offset, tensor) == "vector" and combine == "set" else "lanes"
+        found = {"access": self._columns.access(offset, tensor), "row_access": self._row_access(offset, tensor)}
+        claims = {name: claim for name, claim in found.items() if claim == "vector" and combine == "set"}
         operands = [self._emit(offset), self.to_stored(value, tensor.dtype)]
-        self.block.add_op(scalar.StoreOp.make(operands, buffer=buffer, access=access, combine=combine))
+        self.block.add_op(scalar.StoreOp.make(operands, buffer=buffer, combine=combine, **claims))
 
     def finish(self, *yielded: SSAValue) -> Block:
         self.block.add_op(scalar.YieldOp.make(yielded))
@@ -98,6 +124,11 @@ class Body(Scalars):
             if op.results and not op.results[0].uses:
                 self.block.erase_op(op)
         return self.block
+
+    def _row_access(self, offset: Size, tensor: Tensor) -> str:
+        """No access has vectors both ways."""
+        access = self._rows.access(offset, tensor) if self._rows.count > 1 else "lanes"
+        return "lanes" if access == "vector" == self._columns.access(offset, tensor) else access
 
     def _uniform(self, value: SSAValue) -> SSAValue:
         if value in self.varying and self.lanes > 1:
@@ -125,44 +156,67 @@ class Body(Scalars):
     def _atom(self, atom: Atom) -> SSAValue:
         if atom not in self._atoms:
             assert isinstance(atom, FloorDiv), atom
-            left, right = self._emit(atom.left), self._size(atom.right)
-            value = self.op("divui", left, right) if sizes.at_least(atom.left, 0) else self.floor_divide(left, right)
-            self._atoms[atom] = self._uniform(value) if self._atom_step(atom) == 0 else value
+            value = self._quotient(atom)
+            self._atoms[atom] = self._uniform(value) if self._columns.atom_step(atom) == 0 else value
         return self._atoms[atom]
 
-    def _access(self, offset: Size, tensor: Tensor) -> str:
-        step = self._step(offset)
-        width = min(self.lanes * tensor.dtype.bytes, VECTOR_BYTES)
+    def _quotient(self, atom: FloorDiv) -> SSAValue:
+        """A division takes dozens of instructions and a branch. A 31-bit numerator takes a product and a shift."""
+        left, right = self._emit(atom.left), atom.right
+        if not sizes.at_least(atom.left, 0):
+            return self.floor_divide(left, self._size(right))
+        if not isinstance(right, int) or max(sizes.bounds(atom.left)[1], right) >> _SHORT_BITS:
+            return self.op("divui", left, self._size(right))
+        shift = _SHORT_BITS + (right - 1).bit_length()
+        return self.op("shrsi", self.op("muli", left, self._size(-(-(1 << shift) // right))), self._size(shift))
+
+
+@dataclass(frozen=True)
+class _Direction:
+    """An index of which a thread takes `count` neighbouring values, and what those lanes have in common."""
+
+    index: Index
+    count: int
+    atoms: dict[Atom, SSAValue]
+    varying: set[SSAValue]
+    skew: Size = 0
+    """Added to the index of a first lane, it gives a multiple of `count`."""
+
+    def access(self, offset: Size, tensor: Tensor) -> str:
+        step = self.step(offset)
+        width = min(self.count * tensor.dtype.bytes, VECTOR_BYTES)
         aligned = tensor.align % width == 0 and self._first_lane_divisor(offset) * tensor.dtype.bytes % width == 0
         if step == 0:
             return "uniform"
-        return "vector" if step == 1 and aligned and self.lanes > 1 else "lanes"
+        return "vector" if step == 1 and aligned and self.count > 1 else "lanes"
 
-    def _step(self, size: Size) -> Size | None:
+    def step(self, size: Size) -> Size | None:
         """How much a size grows from one lane to the next, if that is the same for all."""
         total: Size = 0
         for atoms, factor in _by_index(size):
-            steps = [self._atom_step(atom) for atom in atoms]
+            steps = [self.atom_step(atom) for atom in atoms]
             if any(step != 0 for step in steps):
                 if steps != [1]:
                     return None
                 total += factor
         return total
 
-    def _atom_step(self, atom: Atom) -> Size | None:
+    def atom_step(self, atom: Atom) -> Size | None:
         if isinstance(atom, FloorDiv):
-            step = self._step(atom.left)
-            whole = math.gcd(self._first_lane_divisor(atom.left), sizes.divisor(atom.right)) % self.lanes == 0
+            step = self.step(atom.left)
+            whole = math.gcd(self._first_lane_divisor(atom.left), sizes.divisor(atom.right)) % self.count == 0
             return 0 if step == 0 or (step == 1 and whole) else None
-        return 1 if atom == self._indices[-1] else None if self._atoms[atom] in self.varying else 0
+        return 1 if atom == self.index else None if self.atoms[atom] in self.varying else 0
+
+    def has_one_sign(self, limit: Size) -> bool:
+        step = self.step(limit)
+        return step == 0 or (step in (1, -1) and self._first_lane_divisor(limit + (step == -1)) % self.count == 0)
 
     def _first_lane_divisor(self, size: Size) -> int:
-        scaled = (sizes.divisor(f) * (self.lanes if self._indices[-1] in atoms else 1) for atoms, f in _by_index(size))
-        return math.gcd(*scaled)
-
-    def _is_uniform_sign(self, limit: Size) -> bool:
-        step = self._step(limit)
-        return step == 0 or (step in (1, -1) and self._first_lane_divisor(limit + (step == -1)) % self.lanes == 0)
+        terms = _by_index(size if self.skew == 0 else size - (self.step(size) or 0) * self.skew)
+        return math.gcd(
+            *(sizes.divisor(factor) * (self.count if self.index in atoms else 1) for atoms, factor in terms)
+        )
 
 
 def _by_index(size: Size) -> list[tuple[Monomial, Size]]:

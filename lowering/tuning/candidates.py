@@ -16,6 +16,7 @@ from ...passes import composites
 from ...passes.domain import anchor_of
 from ...passes.engines import ENGINES, Gate
 from ...passes.engines.base import Offer
+from ...passes.splitting import largest_cluster
 from ...runtime import driver
 from ...runtime.cudnn_engines import Engines
 from ...runtime.errors import DeclinedError
@@ -95,14 +96,20 @@ def _choices(dispatch: DispatchOp, target: Target) -> Iterator[tuple[str, dict[s
 
 
 def _loop_knobs(dispatch: DispatchOp, target: Target) -> Iterator[dict[str, int]]:
-    """A row keeps the span that its threads cover together."""
     op = lower_loop(dispatch, target).callee
     assert isinstance(op, kernel.LoopOp)
-    if not op.reduces:
+    if not op.has_rows:
         yield from ({"threads": t, "row_threads": t, "unroll": u} for t, u in product((128, 512), (1, 2, 4)))
-    for factor in (0.25, 0.5, 2, 4) if op.reduces and not op.across else ():
-        threads, unroll = int(op.row_threads * factor), -int(-op.unroll // factor)
-        yield {"threads": max(threads, op.threads), "row_threads": threads, "unroll": unroll}
+    elif not op.reduces:
+        yield from ({"threads": t, "row_threads": t // teams} for t, teams in product((128, 256), (2, 4, 8)))
+    elif op.resident and not op.staged:  # the row keeps the span that its threads cover together
+        for factor in (0.25, 0.5, 2, 4):
+            threads, unroll = int(op.row_threads * factor), -int(-op.unroll // factor)
+            yield {"threads": max(threads, op.threads), "row_threads": threads, "unroll": unroll}
+    else:
+        clusters = sorted({max(op.cluster // 2, 1), op.cluster, min(2 * op.cluster, largest_cluster(target))})
+        for factor, cluster in product((0.5, 1, 2), clusters):
+            yield {"threads": int(op.threads * factor), "row_threads": int(op.row_threads * factor), "cluster": cluster}
 
 
 def _cudnn_knobs(plan: Json, gpu: driver.Gpu) -> list[dict[str, int]]:
