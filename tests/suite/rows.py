@@ -97,3 +97,77 @@ case(
 case("long_sum", lambda x: (x.sum(), x.amax(), x.mean(1)), lambda: (rand(3, 300001, dtype=F32) - 5,))
 case("long_columns", lambda x: (x.mean(0), x.amin(0)), lambda: (rand(5001, 24) + 5,))
 case("long_integer_maximum", lambda i: i.amax(), lambda: (randint(-5, 200003, low=-1000),), "loop loop")
+
+
+def hand_written_variance(x):
+    return (x - x.mean(1, keepdim=True)).square().mean(1)
+
+
+def group_norm_silu(x, g, b):
+    """Eager's result keeps channels last on the CPU only."""
+    return F.silu(F.group_norm(x, 4, g, b)).contiguous()
+
+
+def batch_norm(x, g, b, mean, variance):
+    mean, variance = mean.clone(), variance.clone()
+    return F.batch_norm(x, mean, variance, g, b, training=True).relu(), mean, variance
+
+
+def quantized_rmsnorm(x, residual, gain):
+    normal, total = add_rmsnorm(x.float(), residual.float(), gain.float())
+    scale = normal.abs().amax(-1, keepdim=True) / 127
+    return normal / scale, scale, total
+
+
+def image(*shape, last=True, dtype=BF16, mean=3):
+    x = rand(*shape, dtype=dtype) + mean
+    return channels_last(x) if last else x, rand(shape[1], dtype=dtype), rand(shape[1], dtype=dtype)
+
+
+def loop_knobs(**knobs):
+    return {"knobs": {"loop": knobs}}
+
+
+case("wide-softmax", lambda x: (x / 0.7).softmax(-1), lambda: (rand(2, 131072, scale=3),), "loop")
+case("wide-beyond_shared_memory", lambda x: x.log_softmax(-1), lambda: (rand(2, 200001, dtype=F32),), "loop")
+case("wide-f64", lambda x: x.softmax(-1), lambda: (rand(3, 20001, dtype=F64),), "loop")
+case("wide-padded_rows", lambda x: x[:, :20001].log_softmax(-1), lambda: (rand(3, 20008),), "loop")
+case("wide-one_row", lambda x: F.pad(x, (3, 2)).softmax(-1), lambda: (rand(1, 20002),), "loop")
+case("wide-quantized", quantized_rmsnorm, lambda: (rand(3, 20003), rand(3, 20003), rand(20003)), "loop")
+case("wide-cross_entropy", F.cross_entropy, lambda: (rand(3, 20001, dtype=F32), randint(20001, 3)))
+case(
+    "wide-cluster_in_registers",
+    lambda x: x.softmax(-1),
+    lambda: (rand(5, 1003),),
+    "loop",
+    **loop_knobs(cluster=4, row_threads=32, threads=64, unroll=1),
+)
+case("columns-softmax", lambda x: x.softmax(0), lambda: (rand(4099, 24),), "loop")
+case("columns-odd", lambda x: x.amax(0), lambda: (rand(2050, 37),), "loop")
+case("columns-integers", lambda i: i.sum(0), lambda: (randint(99, 3000, 20, dtype=torch.int32),), "loop")
+case(
+    "columns-bias_gradient", lambda g, y: (g * (y > 0)).sum((0, 1)), lambda: (rand(3, 70, 96), rand(3, 70, 96)), "loop"
+)
+case(
+    "columns-combine_experts",
+    lambda y, index, w: (y[index].view(-1, 8, 64) * w[..., None]).sum(1),
+    lambda: (rand(40, 64), randint(40, 40), rand(5, 8)),
+    "loop",
+)
+case("tiles-transpose", lambda x, y: (x.T + y).contiguous(), lambda: (rand(72, 200), rand(200, 72)), "loop")
+case("tiles-odd", lambda x: x.mT.contiguous(), lambda: (rand(3, 37, 50, dtype=F32),), "loop")
+for last in (True, False):
+    form = "channels_last" if last else "planes"
+    case(f"group_norm-{form}", group_norm_silu, lambda last=last: image(2, 40, 9, 7, last=last), "loop")
+    case(
+        f"instance_norm-{form}",
+        lambda x, g, b: F.instance_norm(x, weight=g, bias=b),
+        lambda last=last: image(2, 16, 10, 12, last=last),
+    )
+    case(
+        f"batch_norm-{form}",
+        batch_norm,
+        lambda last=last: (*image(6, 24, 7, 7, last=last, dtype=F32), rand(24, dtype=F32), rand(24, dtype=F32).abs()),
+    )
+case("parts-group_norm", group_norm_silu, lambda: image(1, 32, 257, 131, dtype=F32, mean=1000), "loop loop loop")
+case("parts-variance", hand_written_variance, lambda: (rand(2, 600011, dtype=F32) + 1000,), "loop loop")
