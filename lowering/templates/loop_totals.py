@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
 import cutlass
@@ -12,6 +11,7 @@ from cutlass import Int32, cute
 from ...dialects import kernel, scalar
 from ...dialects.kernel import WARP
 from . import tracing
+from .combining import identity_of, tree
 from .tracing import Memory, Value, byte_width, emit, llvm, pack, ptx, raw, scalar_type, unpack, when
 
 _FEW_READS = 8
@@ -27,15 +27,10 @@ class Reduction:
         return scalar_type(str(self.op.result.type))
 
     def identity(self) -> Value:
-        combine, half = self.op.combine, 2 ** (self.kind.width - 1)
-        limits = {"maximumf": -math.inf, "minimumf": math.inf, "maxsi": -half, "minsi": half - 1}
-        return tracing.constant(limits.get(combine, 1 if combine.startswith("mul") else 0), self.kind)
+        return tracing.constant(identity_of(self.op.combine, self.kind.width), self.kind)
 
     def of(self, values: Sequence[Value]) -> Value:
-        """As a balanced tree."""
-        half = len(values) // 2
-        pair = values if len(values) <= 2 else (self.of(values[:half]), self.of(values[half:]))
-        return reduce(lambda left, right: emit(f"arith.{self.op.combine}", self.kind, left, right), pair)
+        return tree(lambda left, right: emit(f"arith.{self.op.combine}", self.kind, left, right), values)
 
 
 Totals = dict[Reduction, list[Value]]
