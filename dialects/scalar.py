@@ -54,6 +54,8 @@ class MemoryOp(Op):
     buffer = Param(NATURAL)
     access = Param(one_of(["uniform", "vector", "lanes"]), "lanes")
     """All lanes have one offset; or they follow each other, from an aligned first; or nothing is known."""
+    row_access = Param(one_of(["uniform", "vector", "lanes"]), "lanes")
+    """The same for the `row_lanes` neighbouring rows that a thread of `kernel.loop` takes."""
 
     def check(self) -> None:
         self.require(self.operands[0].type == builtin.i64, "an offset is an i64, in elements")

@@ -70,6 +70,11 @@ class Tiling:
         return self.splits == 1 and self.sharers <= 2
 
     @property
+    def consumer_warps(self) -> int:
+        """On sm90, 192 rows take a third warpgroup."""
+        return 12 if self.tile_m == 192 else CONSUMER_WARPS
+
+    @property
     def height(self) -> int:
         """The rows of A that a tile loads, and of the result that it gives."""
         return self.rows or self.tile_m
@@ -125,7 +130,7 @@ class Tiling:
         """sm100 has two more pairs of barriers, and the address of its tensor memory."""
         barriers = 2 * self.stages + (5 if self.family == "sm100" else 0)
         extras = self.partial_bytes + self.exchange_bytes + self.table_bytes + 8 * barriers
-        return self.stage_bytes * self.stages + CONSUMER_WARPS * self.slabs * SLAB_BYTES + extras
+        return self.stage_bytes * self.stages + self.consumer_warps * self.slabs * SLAB_BYTES + extras
 
     def with_most_stages(self) -> "Tiling":
         deeper = (replace(self, stages=stages) for stages in range(MOST_STAGES, 1, -1))
@@ -138,7 +143,7 @@ class Tiling:
 
     @property
     def warp_rows(self) -> int:
-        return self.tile_m // (8 if self.family == "sm90" and not self.pingpong else 4)
+        return self.tile_m // (self.consumer_warps if self.family == "sm90" and not self.pingpong else 4)
 
     @property
     def accumulator_registers(self) -> int:
@@ -165,13 +170,13 @@ class Tiling:
         is_hopper, room = self.family == "sm90", SHARED_BYTES[self.family]
         if self.row_bytes not in (64, 128):
             yield "'tile_k' makes rows of 64 or 128 bytes"
-        if is_hopper and (self.warp_rows not in (16, 32) or self.tile_m % 64 or self.tile_n % 32 or self.mma_n > 256):
-            yield "a consumer holds 64 or 128 rows of up to 256 columns, in multiples of 32"
+        if is_hopper and (self.warp_rows not in (16, 32) or self.tile_m % 64 or self.tile_n % 16 or self.mma_n > 256):
+            yield "a consumer holds 64 or 128 rows of up to 256 columns, in multiples of 16"
         if not is_hopper and self.tile_m not in ((128,) if self.family == "sm100" else (64, 128)):
             yield "'tile_m' is 128, or on sm120 also 64"
         if not is_hopper and (self.tile_n % 64 or self.mma_n > 256):
             yield "'tile_n' goes up to 256, in multiples of 64"
-        if self.accumulator_registers > (most := 160 if self.has_prologue else 208):
+        if self.accumulator_registers > (most := 112 if self.tile_m == 192 else 160 if self.has_prologue else 208):
             yield f"a thread's sums must fit in {most} registers, and take {self.accumulator_registers}"
         if self.sharers not in (1, 2, 4)[: {"sm90": 3, "sm100": 2, "sm120": 1}[self.family]]:
             yield "clusters have 2 blocks, or on sm90 also 4, and sm120 has none"
@@ -203,5 +208,7 @@ class Tiling:
             yield "a block that reduces takes its rows' tiles in order, so without 'pingpong', 'cluster_n' or groups"
         if (self.groups and self.cluster_m > 1) or (self.has_prologue and self.sharers > 1):
             yield "groups have no 'cluster_m', and a prologue has no clusters"
+        if self.tile_m == 192 and (self.has_prologue or self.reductions or self.groups):
+            yield "three consumers go with neither a prologue, reductions nor groups"
         if self.scaling and (self.groups or self.has_prologue):
             yield "block scales go with neither groups nor a prologue"

@@ -20,7 +20,8 @@ from .engines.base import Offer
 from .fusion import Fusion, Group
 from .products import restate_around_products
 from .rewriting import erase, isolate, returned, views_above
-from .simplify import simplify, split_long_rows
+from .simplify import simplify
+from .splitting import split_reduction
 
 _MOST_LABEL_PARTS = 5
 
@@ -68,7 +69,7 @@ def _mend_lone_reductions(fusion: Fusion) -> bool:
         if isinstance(op, cudnn.ReducePartsOp):
             decompose(op)
             changed = True
-        elif isinstance(op, cudnn.ReduceOp) and (in_parts := split_long_rows(GraphBuilder(op), op)):
+        elif isinstance(op, cudnn.ReduceOp) and (in_parts := split_reduction(GraphBuilder(op), op)):
             op.result.replace_all_uses_with(in_parts)
             changed = True
     return changed

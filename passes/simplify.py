@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from ..dialects import cudnn, legality, scalar
+from ..dialects import cudnn, legality
 from ..dialects.builder import GraphBuilder
 from ..dialects.dtypes import F32, accumulator
 from ..dialects.legality import Level
@@ -17,7 +17,7 @@ from ..dialects.sizes import product
 from ..dialects.tensor import tensor_of
 from .domain import epilogue_before, is_amax
 from .rewriting import erase, erase_unused
-from .splitting import split_concatenation, split_reduction
+from .splitting import split_concatenation, split_norm, split_reduction
 
 
 @dataclass(frozen=True)
@@ -148,12 +148,8 @@ def _unstretch_options(b: GraphBuilder, op: cudnn.TensorOp) -> SSAValue | None:
 def _amax_or_split(b: GraphBuilder, op: cudnn.ReduceOp) -> SSAValue | None:
     """A GEMM's epilogue may take it, and gives an amax in f32. Should it not, `partition` splits it after all."""
     if not epilogue_before(op.operands):
-        return split_long_rows(b, op)
+        return split_reduction(b, op)
     return b.cast(b.changed(op, [F32]).result, op.output.dtype) if is_amax(op) and op.output.dtype != F32 else None
-
-
-def split_long_rows(b: GraphBuilder, op: cudnn.ReduceOp) -> SSAValue | None:
-    return None if op.mode in scalar.ONE_PASS else split_reduction(b, op)
 
 
 def _outer_product(b: GraphBuilder, op: cudnn.MatmulOp) -> SSAValue | None:
@@ -200,6 +196,7 @@ _RULES: list[tuple[type[Operation], Callable[[GraphBuilder, Any], SSAValue | Non
     (cudnn.ConcatenateOp, _drop_single),
     (cudnn.ConcatenateOp, split_concatenation),
     (cudnn.ReduceOp, _amax_or_split),
+    (cudnn.NormOp, split_norm),
     (cudnn.ProductOp, _unstretch_options),
     (cudnn.SdpaOp, _unstretch_options),
     (cudnn.MatmulOp, _outer_product),

@@ -54,7 +54,7 @@ def split_reduction(b: GraphBuilder, op: cudnn.ReduceOp) -> SSAValue | None:
     """Rows that one kernel would read badly are reduced in parts first, and then across the parts."""
     source, dtype = op.operands[0], op.inputs[0].dtype
     spreads = _spreads_about(op)
-    identity, parts = _identity(op.mode, dtype), _Parts.of(op, rereads=bool(spreads))
+    identity, parts = padding_for(op.mode, dtype), _Parts.of(op, rereads=bool(spreads))
     if identity is None or parts is None:
         return None
     wide = accumulator(max(dtype, op.output.dtype, key=lambda each: each.bytes))
@@ -88,7 +88,7 @@ def split_norm(b: GraphBuilder, op: cudnn.NormOp) -> SSAValue | None:
     return b.pointwise("add", scaled, bias, compute=wide, into=op.output.dtype) if bias else scaled
 
 
-def _identity(mode: str, dtype: DType) -> float | None:
+def padding_for(mode: str, dtype: DType) -> float | None:
     """What pads a row, for the modes that can be taken in parts."""
     extreme = math.inf if dtype.kind == "float" else 2 ** (8 * dtype.bytes - 1) - 1
     limits = {"max": -extreme - 1, "min": extreme} if dtype.kind == "float" or dtype.bytes >= 4 else {}

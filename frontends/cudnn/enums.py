@@ -103,6 +103,7 @@ class knob_type(_Numbered):
     WARPS_M, WARPS_N, CLUSTER_K_REDUCE, KV_CHUNK_SPLIT, SPLIT_KV_RUNTIME = range(1008, 1013)
     # Ours start at 2000, which leaves Frontend room to grow.
     PINGPONG, SLABS, LANES, ROW_THREADS, UNROLL, RESIDENT, ACROSS, PAIRED = range(2000, 2008)
+    ROW_LANES, STAGED = range(2008, 2010)
 
 
 def is_frontend_knob_type(knob: knob_type) -> bool:

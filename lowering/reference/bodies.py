@@ -156,12 +156,13 @@ class BodyRunner:
         assert offset.min() >= 0 and offset.max() < len(memory), f"{op.name} leaves buffer {op.buffer}"
         if op.access == "lanes" or (op.access == "uniform" and offset.shape[-1] == 1):
             return
-        vectors = offset.unflatten(-1, (-1, self.lanes))
-        first, step = vectors[..., :1], int(op.access == "vector")
-        assert torch.equal(vectors, first + step * torch.arange(self.lanes)), (
-            f"the offsets of {op.name} are not {op.access}"
-        )
-        width = min(self.lanes * memory.element_size(), VECTOR_BYTES)
+        self.check_vectors(op, op.access, offset.unflatten(-1, (-1, self.lanes)))
+
+    def check_vectors(self, op: scalar.MemoryOp, access: str, vectors: torch.Tensor) -> None:
+        memory, lanes = self.memory[op.buffer], vectors.shape[-1]
+        first, step = vectors[..., :1], int(access == "vector")
+        assert torch.equal(vectors, first + step * torch.arange(lanes)), f"the offsets of {op.name} are not {access}"
+        width = min(lanes * memory.element_size(), VECTOR_BYTES)
         assert not step or not ((memory.data_ptr() + first * memory.element_size()) % width).any(), (
             f"{op.name} is misaligned"
         )

@@ -7,16 +7,14 @@ import torch
 from ...dialects import kernel
 from .bodies import BodyRunner
 from .gemms import run_gemm
+from .loops import run_loop
 from .orderings import run_ordering
 
 
 def run_kernel(op: kernel.KernelOp, buffers: Sequence[torch.Tensor], sizes: Sequence[int]) -> None:
     runner = BodyRunner(buffers, sizes, op.lanes)
     if isinstance(op, kernel.LoopOp):
-        assert not op.resident or sizes[1] <= op.row_threads * op.unroll * op.lanes, (
-            "a resident row must fit its threads"
-        )
-        runner.run(op.block, sizes[:2])
+        run_loop(op, buffers, sizes)
         return
     if isinstance(op, kernel.ordering.RowsOp):
         run_ordering(op, runner, sizes)

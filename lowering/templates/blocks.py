@@ -9,7 +9,7 @@ from cutlass import Int32, Int64, cute
 
 from ...dialects import kernel
 from ...dialects.kernel import WARP
-from ...dialects.tilings import CONSUMER_WARPS, SLAB_BYTES
+from ...dialects.tilings import SLAB_BYTES
 from . import prologue
 from .fragments import Share
 from .operands import operands_of
@@ -58,7 +58,7 @@ class Block:
         self._free = cute.arch.get_dyn_smem(cutlass.Int8, alignment=1024)
         self.stages = [self._take(factor.stage_bytes * op.stages) for factor in self.operands[:2]]
         """For each operand, where its first stage lies. Whatever is swizzled comes first, and so stays aligned."""
-        self._staging = self._take(CONSUMER_WARPS * op.slabs * SLAB_BYTES)
+        self._staging = self._take(tiling.consumer_warps * op.slabs * SLAB_BYTES)
         self.stages += [self._take(scales.stage_bytes * op.stages) for scales in self.operands[2:]]
         self.partials, self.exchange = self._take(tiling.partial_bytes), self._take(tiling.exchange_bytes)
         table = [self._take(tiling.table_bytes)] if op.groups else []

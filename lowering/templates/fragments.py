@@ -1,5 +1,6 @@
 """Which thread holds which sum. wgmma, warp-level MMA and 16x256b loads from tensor memory agree within 16 rows."""
 
+import math
 from dataclasses import dataclass
 
 from cutlass import Int32, cute
@@ -32,7 +33,7 @@ class Slab:
 
 
 def slab_columns(op: kernel.GemmOp) -> int:
-    return 64 if op.tiling.warp_columns % 64 == 0 and all(op.buffers[buffer].bytes <= 2 for buffer in op.tiled) else 32
+    return math.gcd(op.tiling.warp_columns, 64 if all(op.buffers[buffer].bytes <= 2 for buffer in op.tiled) else 32)
 
 
 class Share:

@@ -1,6 +1,6 @@
 """What every GEMM family shares: the host code, and the warps' roles.
 
-The first warpgroup feeds the other two. Its first warp loads by TMA, and the eight consumer warps run the epilogue.
+The first warpgroup feeds the others. Its first warp loads by TMA, and the consumer warps run the epilogue.
 """
 
 from collections.abc import Sequence
@@ -19,8 +19,8 @@ from .loader import load_tiles
 from .schedulers import GroupScheduler
 from .tracing import Launch, Template, lesser, when
 
-_REGISTERS = 504
-"""Of one thread from each of the three warpgroups, together."""
+_REGISTERS = 512
+"""Of one thread from each warpgroup, together. They are handed out in eights."""
 _WORKING_REGISTERS = 44
 """What a consumer needs beside its accumulators and side loads."""
 _GATHERING_REGISTERS, _COMPUTING_REGISTERS = 72, 152
@@ -41,7 +41,7 @@ class GemmTemplate(Template):
         jobs = sum((each.schedule.jobs for each in described), Int32(0))
         return Launch(
             (lesser(jobs, sm_count // tiling.cluster) if tiling.is_persistent else jobs) * tiling.cluster,
-            3 * GROUP_THREADS,
+            GROUP_THREADS + tiling.consumer_warps * kernel.WARP,
             extra=described,
             shared_bytes=tiling.shared_bytes,
             cluster=tiling.cluster,
@@ -66,7 +66,8 @@ class GemmTemplate(Template):
             block.scheduler.read_offsets(addresses[self.op.factor_buffers], block.warp)
         held = _WORKING_REGISTERS + self.op.tiling.accumulator_registers + loop.fragment_registers
         feeder_registers = max(loop.feeder_registers, self._feeder_registers(held))
-        registers = (_REGISTERS - feeder_registers) // 2
+        groups = self.op.tiling.consumer_warps // GROUP_WARPS
+        registers = (_REGISTERS // (groups + 1) // 8 * 8 * (groups + 1) - feeder_registers) // groups // 8 * 8
 
         def feed() -> None:
             cute.arch.setmaxregister_decrease(feeder_registers)
@@ -88,9 +89,9 @@ class GemmTemplate(Template):
         loop.finish()
 
     def _feeder_registers(self, held: int) -> int:
-        """A prologue that computes takes what the consumers can spare. Each count leaves them a multiple of 8."""
+        """A prologue that computes takes what the consumers can spare."""
         if not self.op.computed:
             is_plain = not self.op.groups and not self.op.tiling.reductions and len(self.whole.parts) == 1
             return 0 if is_plain and self.op.products == 1 else _SEARCHING_REGISTERS
-        spare = range(_GATHERING_REGISTERS, min(_REGISTERS - 2 * held, _COMPUTING_REGISTERS) + 1, 16)
+        spare = range(_GATHERING_REGISTERS, min(_REGISTERS - 8 - 2 * held, _COMPUTING_REGISTERS) + 1, 16)
         return _GATHERING_REGISTERS if prologue.gathered_load(self.op) or not spare else spare[-1]

@@ -1,6 +1,6 @@
-"""The sm90 family: two consumer warpgroups multiply with wgmma from shared memory.
+"""The sm90 family: two or three consumer warpgroups multiply with wgmma from shared memory.
 
-Cooperative consumers each take half of a tile's rows. Ping-pong consumers take alternate tiles, and turns at the
+Cooperative consumers each take their share of a tile's rows. Ping-pong consumers take alternate tiles, and turns at the
 tensor cores. So do cooperative consumers in a sweep, where the ring holds all of K.
 """
 
@@ -24,7 +24,8 @@ MMA_M = 64
 
 class Sm90Loop(MainLoop):
     def __init__(self, block: Block) -> None:
-        super().__init__(block, GROUP_WARPS * (1 if block.op.pingpong else 2) * block.op.tiling.sharers)
+        tiling = block.op.tiling
+        super().__init__(block, (GROUP_WARPS if tiling.pingpong else tiling.consumer_warps) * tiling.sharers)
         self.rows = self.op.tiling.warp_rows * GROUP_WARPS
         self.takes_turns = block.k_tiles <= self.op.stages if self.op.tiling.reductions else self.op.pingpong
 

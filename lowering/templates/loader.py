@@ -11,7 +11,7 @@ from .ring import Position, Ring
 from .schedulers import Tile
 from .tracing import Value, divide, lesser, loop, select, when
 
-_EVICT_FIRST = 0x12F0000000000000
+_EVICT_FIRST, _EVICT_NORMAL = 0x12F0000000000000, 0x1000000000000000
 
 
 def load_tiles(block: Block, ring: Ring) -> None:
@@ -29,6 +29,15 @@ class _Loader:
     def __init__(self, block: Block, problem: Problem, ring: Ring) -> None:
         self.op, self.block, self.problem, self.ring = problem.op, block, problem, ring
         self.operands, self.sweeps = operands_of(self.op), self.op.tiling.reductions > 0 and not self.op.computed
+        self._policies = [self._policy(side) for side in range(2)]
+
+    def _policy(self, side: int) -> Int64:
+        """If one tile spans the other factor, this one is read once, and should not push all else out of L2."""
+        op, (batch, m, n) = self.op, self.problem.sizes[:3]
+        if op.groups or op.tiling.reductions:
+            return Int64(_EVICT_FIRST if side and op.rows else _EVICT_NORMAL)
+        is_spanned = m <= op.tiling.height * op.cluster_m if side else n <= op.tile_n * op.cluster_n
+        return Int64(select(is_spanned & (batch == 1), Int64(_EVICT_FIRST), Int64(_EVICT_NORMAL)))
 
     def load_tile(self, tile: Tile, stage: Int32, phase: Int32, top: Int32, batch: Int32, held: Int32) -> list[Value]:
         """The last `held` stages that were loaded have the rows of A at `top` and `batch`."""
@@ -60,8 +69,7 @@ class _Loader:
             ring.expect(at, Int32(arriving))
         for operand, own in zip(self.operands, copies, strict=True):
             options = {"mcast_mask": operand.sharer_mask(self.problem.scheduler.ranks())} if operand.sharers > 1 else {}
-            if op.rows and operand.side:  # few rows read the weights once, which should not push all else out of L2
-                options["cache_policy"] = Int64(_EVICT_FIRST)
+            options["cache_policy"] = self._policies[operand.side]
             with when(lacks_a if operand is self.operands[0] else True):
                 for atom, stages, boxes in own:
                     cute.copy(atom, boxes[None, k], stages[None, at.stage], tma_bar_ptr=ring.full + at.stage, **options)

@@ -16,6 +16,7 @@ from .tracing import SHARED, Memory, Value, lesser, ptx, raw, select
 
 FIRST_WARP, THREADS = 2, 2 * WARP
 _VECTORS_IN_FLIGHT = 16
+_STAGES_AHEAD = 2
 
 
 def gathered_load(op: kernel.GemmOp) -> scalar.LoadOp | None:
@@ -60,6 +61,8 @@ class Prologue:
             self.first + at.stage * (op.tiling.height * op.tiling.row_bytes),
         )
         places, full = [first + row * op.tiling.row_bytes for row in self.rows], self.ring.full + at.stage
+        if not self.gather:
+            self._prefetch(rows, lesser(k + _STAGES_AHEAD * op.tile_k, depth - self.lanes))
         self.ring.await_empty(at)
         with body.scope():
             if self.gather:
@@ -70,6 +73,15 @@ class Prologue:
                 cute.arch.fence_proxy("async.shared", space="cta")
                 cute.arch.mbarrier_arrive(full)
         return self.ring.next(at)
+
+    def _prefetch(self, rows: list[tuple[Value, Value]], k: Int32) -> None:
+        """Registers hold too little to cover the way from memory."""
+        body, lanes = self.body, Lanes(raw(Int64(k)), 1)
+        with body.scope():
+            for load in (load for load in body.loads if {1, 2} <= {*body.needs[load.result]}):
+                for row in rows:
+                    address = body.memory[load.buffer].address(body.value(load.operands[0], Point((*row, lanes))))
+                    ptx("prefetch.global.L2 [$0];", "l", None, address)
 
     def _copy(self, load: scalar.LoadOp, points: list[Point], places: list[Int32], left_over: Int32) -> None:
         for row, point, place in zip(self.rows, points, places, strict=True):

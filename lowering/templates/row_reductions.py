@@ -12,10 +12,10 @@ from ...dialects import scalar
 from ...dialects.kernel import WARP
 from ...dialects.tilings import CONSUMER_WARPS, ROW_STATE_BYTES
 from . import tracing
+from .combining import identity_of, tree
 from .epilogue import Element, rows_of
 from .evaluator import Evaluator, Lanes, Point
 from .fragments import Share
-from .loop import _identity, _tree
 from .schedulers import Tile
 from .tracing import SHARED, Memory, Value, constant, emit, raw, select, when
 
@@ -28,7 +28,7 @@ class Reducer:
 
     def __init__(self, combine: str, kind: Any) -> None:
         self.name, self.kind = f"arith.{combine}", kind
-        self.identity = constant(_identity(combine, kind.width), kind)
+        self.identity = constant(identity_of(combine, kind.width), kind)
 
     def combine(self, left: Value, right: Value) -> Value:
         return emit(self.name, self.kind, left, right)
@@ -38,7 +38,7 @@ class Reducer:
 
     def take(self, state: State, values: list[Value], columns: list[int]) -> State:
         """The columns rise."""
-        return [self.combine(state[0], _tree(self.combine, values))]
+        return [self.combine(state[0], tree(self.combine, values))]
 
     def moved(self, state: State, distance: Value) -> State:
         """With its columns counted from `distance` further left."""
@@ -97,7 +97,7 @@ class _LogSumExp(Reducer):
     def take(self, state: State, values: list[Value], columns: list[int]) -> State:
         (largest,) = super().take(state, values, columns)
         base = self._below(largest)
-        added = _tree(lambda a, b: a + b, [self._weight(value, base) for value in values])
+        added = tree(lambda a, b: a + b, [self._weight(value, base) for value in values])
         return [largest, raw(Float32(state[1]) * self._weight(state[0], base) + added)]
 
     def merge(self, left: State, right: State) -> State:

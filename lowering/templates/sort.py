@@ -1,6 +1,5 @@
 """Sorts rows in registers. A key and its column form one integer, an entry: no two are equal, so the sort is stable."""
 
-import math
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
@@ -9,6 +8,7 @@ from cutlass import Boolean, Int32, Int64, cute
 
 from ...dialects.kernel import WARP, ordering
 from . import tracing
+from .combining import identity_of
 from .evaluator import Evaluator, Lanes, Point
 from .ordering import (
     SharedRowsTemplate,
@@ -58,7 +58,7 @@ class SortTemplate(SharedRowsTemplate):
     def _reduce(self, body: Evaluator, points: Sequence[tuple[Point, Value]]) -> None:
         for op in body.reductions:
             kind, combine = tracing.scalar_type(str(op.result.type)), combiner(op.combine)
-            identity = constant(_identity(op.combine, kind.width), kind)
+            identity = constant(identity_of(op.combine, kind.width), kind)
             total = reduce(combine, [select(inside, body.value(op.operands[0], at), identity) for at, inside in points])
             for distance in steps_below(self.row_threads):
                 total = combine(total, shuffle("bfly", total, distance))
@@ -157,8 +157,3 @@ def _least_in_warp(entry: Value) -> Value:
         least.insert(0, warp_instruction("redux.sync.min.u32 $0, $1, -1;", select(level, word, Int32(-1))))
         level = level & Boolean(compare("eq", word, least[0]))
     return from_words(least, entry.type)
-
-
-def _identity(combine: str, bits: int) -> float:
-    limits = {"maximumf": -math.inf, "minimumf": math.inf, "maxsi": -(2 ** (bits - 1)), "minsi": 2 ** (bits - 1) - 1}
-    return limits.get(combine, 1 if combine.startswith("mul") else 0)

@@ -43,7 +43,8 @@ def swizzled(element: Any, shape: tuple[int, int, int], first_fast: bool, parts:
     Each of `parts` equal runs of a tile's rows is laid out as a tile of its own.
     """
     row_bytes = (shape[0] // parts if first_fast else shape[1]) * element.width // 8
-    kind = warpgroup.SmemLayoutAtomKind[f"{'MN' if first_fast else 'K'}_SW{math.gcd(row_bytes, 128)}"]
+    width = "INTER" if row_bytes % 32 else f"SW{math.gcd(row_bytes, 128)}"
+    kind = warpgroup.SmemLayoutAtomKind[f"{'MN' if first_fast else 'K'}_{width}"]
     return cute.tile_to_shape(
         warpgroup.make_smem_layout_atom(kind, element), shape, order=(1, 0, 2) if first_fast else (0, 1, 2)
     )

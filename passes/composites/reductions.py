@@ -1,6 +1,5 @@
 """A reduction in parts as an ordinary one, and the second stage that joins the parts."""
 
-import math
 from collections.abc import Callable
 
 from xdsl.ir import SSAValue
@@ -10,14 +9,17 @@ from ...dialects.builder import GraphBuilder
 from ...dialects.dtypes import I64
 from ...dialects.sizes import product
 from ...dialects.tensor import tensor_of
+from ..splitting import padding_for
 
 
 def reduce_parts(b: GraphBuilder, op: cudnn.ReducePartsOp) -> SSAValue:
     (source,), axis, (shape, dtype) = op.operands, op.axis, (op.inputs[0].shape, op.inputs[0].dtype)
     if op.length is None:
         return b.reduce(op.mode, source, [axis], op.output.dtype)
-    parts, largest = op.output.shape[axis], math.inf if dtype.kind == "float" else 2 ** (8 * dtype.bytes - 1) - 1
-    neutral = {"sum": 0, "prod": 1, "min": largest, "argmin": largest}.get(op.mode, -largest - 1)
+    parts, neutral = (
+        op.output.shape[axis],
+        padding_for({"logsumexp": "max"}.get(op.mode, op.mode.removeprefix("arg")), dtype),
+    )
     high = tuple(parts * op.length - size if other == axis else 0 for other, size in enumerate(shape))
     padded = b.op(cudnn.PadOp, source, low=(0,) * len(shape), high=high, value=neutral) if any(high) else source
     runs = b.reshape(padded, (*shape[:axis], parts, op.length, *shape[axis + 1 :]))

@@ -14,20 +14,27 @@ _FLOPS_PER_CYCLE = {"sm90": 4096, "sm100": 8192, "sm120": 1024}
 _STEP_BYTES = 128
 _SHORTEST_STEP = 225
 """One K tile, however small."""
-_ROW_LOAD = 2.25
-"""One row of a K tile, from L2, while all SMs load."""
-_UNALIGNED_ROW, _MISSING_ROW, _LONE_SM = 1.8, 1.7, 0.25
-"""The same, as factors: for a row that straddles two lines, for one past the edge, and while other SMs are idle."""
+_LATENCY = 1200
+"""From a stage's release until it is full again."""
+_THROTTLING = 0.1
+"""How much longer MMAs take while all SMs run them."""
+_SHARED_READ, _SHARED_WRITE = 1.0, 0.5
+"""One row of a K tile, in shared memory."""
+_ROW_LOAD, _SHARED_ROW = 2.25, 0.1
+"""One row of a K tile from L2 while all SMs load, and what another block's multicast adds to that."""
+_OFF_LINE, _OFF_SECTOR, _MISSING_ROW, _LONE_SM = 1.6, 1.8, 1.7, 0.25
+"""As factors: for rows not aligned to 128 bytes, or to 32; for a row past the edge; and while other SMs are idle."""
 _FIRST_ROW_LOAD = 6.8
-_CLUSTER_START = 520
+_PAIR_START, _QUARTET_START, _WAVE_START = 520, 800, 1500
 _SPLIT_START, _SPLIT_BYTES_PER_CYCLE = 1200, 24
 _STORE_WORK, _CYCLES_PER_WORK, _LONE_WARP = 4.8, 0.7, 1.5
-_MEMORY_BYTES_PER_CYCLE = 1750
+_TURNED_STORE, _SLAB_WORK = 1.0, 30
+_MEMORY_BYTES_PER_CYCLE, _STREAMED = 1750, 0.85
+_SHARPNESS = 4
 _LONE_PROMOTION = 1.6
 """No other warpgroup multiplies while a ping-pong consumer adds up its part."""
-_TWO_STAGES = 1.15
 _KEPT_IN_L2 = 24 << 20
-_SMS_IN_CLUSTERS = {3: 0.9, 4: 0.9, 6: 0.75, 8: 0.85}
+_SMS_IN_CLUSTERS = {3: 0.9, 4: 0.91, 6: 0.75, 8: 0.85}
 """The share of SMs that clusters of each size can fill."""
 
 
@@ -51,7 +58,7 @@ class Problem:
 
 def _overlapped(*cycles: float) -> float:
     """A little more than the longest, since things that run side by side still disturb each other."""
-    return sum(each**4 for each in cycles) ** 0.25
+    return sum(each**_SHARPNESS for each in cycles) ** (1 / _SHARPNESS)
 
 
 def _k_tiles(tile: Tiling, p: Problem) -> int:
@@ -62,14 +69,25 @@ def _keeps_a(tile: Tiling, p: Problem) -> bool:
     return p.span > 2 * tile.tile_n and _k_tiles(tile, p) <= tile.stages
 
 
-def _main_loop(tile: Tiling, p: Problem, busy: float) -> float:
-    rows = (0 if _keeps_a(tile, p) else tile.height / tile.cluster_n) + tile.mma_n / tile.cluster_m
-    rows *= _UNALIGNED_ROW if p.k * tile.element_bytes % _STEP_BYTES else 1
-    rows += _MISSING_ROW * max(tile.height * tile.cluster_m - p.m, 0) / tile.cluster_m
-    load = _ROW_LOAD * rows * (_LONE_SM + (1 - _LONE_SM) * busy) * tile.row_bytes / _STEP_BYTES
-    multiply = tile.tile_m * tile.mma_n * tile.row_bytes / _FLOPS_PER_CYCLE[tile.family]
+def _missing(extent: int, covered: int, waves: float) -> float:
+    """The rows that the slowest block lacks in a tile, on average."""
+    return -extent % covered / min(waves, math.ceil(extent / covered))
+
+
+def _main_loop(tile: Tiling, p: Problem, busy: float, waves: float) -> float:
+    share, k_bytes = tile.row_bytes / _STEP_BYTES, p.k * tile.element_bytes
+    a, b = 0 if _keeps_a(tile, p) else tile.height, tile.mma_n
+    own = a / tile.cluster_n + b / tile.cluster_m
+    rows = (own + _SHARED_ROW * (a + b - own)) * (_OFF_SECTOR if k_bytes % 32 else _OFF_LINE if k_bytes % 128 else 1)
+    rows *= _LONE_SM + (1 - _LONE_SM) * busy
+    lack_a = min(_missing(p.m, tile.height * tile.cluster_m, waves), a) / tile.cluster_n
+    lack_b = min(_missing(p.n, tile.tile_n * tile.cluster_n, waves), b) / tile.cluster_m
+    load = _ROW_LOAD * (rows + _MISSING_ROW * (0 if p.groups else max(lack_a, lack_b))) * share
+    multiply = tile.tile_m * b * tile.row_bytes / _FLOPS_PER_CYCLE[tile.family] * (1 + _THROTTLING * busy)
     multiply *= _LONE_PROMOTION if tile.promotes and tile.pingpong else 1
-    return _k_tiles(tile, p) * _overlapped(multiply, load, _SHORTEST_STEP) * (_TWO_STAGES if tile.stages == 2 else 1)
+    reads = tile.tile_m / 64 * (64 + b) if tile.family == "sm90" else tile.tile_m + b
+    shared = (_SHARED_READ * reads + _SHARED_WRITE * (a + b)) * share
+    return _k_tiles(tile, p) * _overlapped(max(multiply, shared), load, _SHORTEST_STEP, _LATENCY / (tile.stages - 1))
 
 
 def _used_groups(p: Problem) -> float:
@@ -90,23 +108,33 @@ def _memory(tile: Tiling, p: Problem, sms: int) -> float:
     if p.span and not _keeps_a(tile, p):
         open_rows = min(p.batch * p.m, tile.tile_m * sms / math.ceil(p.n / p.span))
         reads_of_a = math.ceil(p.span / tile.tile_n) if open_rows * k_bytes > _KEPT_IN_L2 else 1
-    weights = (_used_groups(p) if p.groups else p.batch) * tile.products * p.n * k_bytes
-    return (p.batch * p.m * (reads_of_a * k_bytes + 2 * p.n * p.is_stored) + weights) / _MEMORY_BYTES_PER_CYCLE
+    a, b = (
+        p.batch * p.m * reads_of_a * k_bytes,
+        (_used_groups(p) if p.groups else p.batch) * tile.products * p.n * k_bytes,
+    )
+    a *= _STREAMED if p.n <= tile.tile_n * tile.cluster_n else 1
+    b *= _STREAMED if (tile.rows if p.groups else p.m <= tile.height * tile.cluster_m) else 1
+    return (a + b + 2 * p.batch * p.m * p.n * p.is_stored) / _MEMORY_BYTES_PER_CYCLE
+
+
+def _epilogue(tile: Tiling, p: Problem) -> float:
+    store = _STORE_WORK + _TURNED_STORE * p.swapped + _SLAB_WORK / math.gcd(tile.warp_columns, 64)
+    return max(tile.height, 64) * tile.tile_n / 128 * (store * p.is_stored + _CYCLES_PER_WORK * p.work)
 
 
 def estimate_seconds(tile: Tiling, p: Problem, sms: int) -> float:
     width = p.span or tile.tile_n
     blocks = tile.cluster * _rows_of_tiles(tile, p) * math.ceil(p.n / (width * tile.cluster_n))
     usable = int(sms * _SMS_IN_CLUSTERS.get(tile.cluster, 1))
-    waves = math.ceil(blocks / usable) * math.ceil(width / tile.tile_n)
-    main_loop = _main_loop(tile, p, min(blocks / sms, 1))
-    epilogue = (
-        tile.tile_m * tile.tile_n / 128 * (_STORE_WORK * p.is_stored * (1 + p.swapped) + _CYCLES_PER_WORK * p.work)
-    )
+    waves = math.ceil(blocks / usable)
+    main_loop, epilogue = _main_loop(tile, p, blocks / waves / sms, waves), _epilogue(tile, p)
+    first_load = _FIRST_ROW_LOAD * (tile.height + tile.mma_n)
     takes_turns = tile.family == "sm90" and tile.reductions and _k_tiles(tile, p) <= tile.stages
-    if tile.splits > 1:
-        sent = tile.height * tile.mma_n * 4
-        tiles = waves * (main_loop + epilogue + _SPLIT_START + sent / _SPLIT_BYTES_PER_CYCLE)
+    waves *= math.ceil(width / tile.tile_n)
+    if not tile.is_persistent:
+        meeting = _SPLIT_START + tile.height * tile.mma_n * 4 / _SPLIT_BYTES_PER_CYCLE if tile.splits > 1 else 0
+        epilogue *= _LONE_WARP if tile.pingpong else 1
+        tiles = waves * (main_loop + epilogue + meeting) + (waves - 1) * (_WAVE_START + first_load)
     elif tile.pingpong or takes_turns:
         both = main_loop + _LONE_WARP * epilogue
         tiles = both + (waves - 1) * max(main_loop, both / 2)
@@ -114,6 +142,5 @@ def estimate_seconds(tile: Tiling, p: Problem, sms: int) -> float:
         tiles = main_loop + epilogue + (waves - 1) * max(main_loop, epilogue)
     else:
         tiles = waves * (main_loop + epilogue)
-    first_load = _FIRST_ROW_LOAD * (tile.height + tile.mma_n)
-    start = _CLUSTER_START * (tile.cluster > 1)
-    return (start + _overlapped(tiles + first_load, _memory(tile, p, sms))) / _CYCLES_PER_SECOND
+    start = _QUARTET_START if tile.cluster > 2 else _PAIR_START * (tile.cluster - 1)
+    return (start + first_load + _overlapped(tiles, _memory(tile, p, sms))) / _CYCLES_PER_SECOND

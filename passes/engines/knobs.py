@@ -20,7 +20,7 @@ class Knob(NamedTuple):
 TEMPLATE_KNOBS: dict[str, dict[str, Knob]] = {
     "gemm": {
         "tile_m": Knob("TILE_M", 64, 256, 64),
-        "tile_n": Knob("TILE_N", 32, 256, 32),
+        "tile_n": Knob("TILE_N", 16, 256, 16),
         "pingpong": Knob("PINGPONG", 0, 1, 1),
         "cluster_m": Knob("TILE_CGA_M", 1, 4, 1),
         "cluster_n": Knob("TILE_CGA_N", 1, 4, 1),
@@ -42,6 +42,9 @@ TEMPLATE_KNOBS: dict[str, dict[str, Knob]] = {
         "unroll": Knob("UNROLL", 1, 16, 1),
         "resident": Knob("RESIDENT", 0, 1, 1),
         "across": Knob("ACROSS", 0, 1, 1),
+        "row_lanes": Knob("ROW_LANES", 1, 16, 1),
+        "cluster": Knob("TILE_CGA_N", 1, 8, 1),
+        "staged": Knob("STAGED", 0, 1, 1),
     },
 }
 
