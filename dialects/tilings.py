@@ -176,7 +176,7 @@ class Tiling:
             yield "'tile_m' is 128, or on sm120 also 64"
         if not is_hopper and (self.tile_n % 64 or self.mma_n > 256):
             yield "'tile_n' goes up to 256, in multiples of 64"
-        if self.accumulator_registers > (most := 112 if self.tile_m == 192 else 160 if self.has_prologue else 208):
+        if self.accumulator_registers > (most := 96 if self.tile_m == 192 else 160 if self.has_prologue else 208):
             yield f"a thread's sums must fit in {most} registers, and take {self.accumulator_registers}"
         if self.sharers not in (1, 2, 4)[: {"sm90": 3, "sm100": 2, "sm120": 1}[self.family]]:
             yield "clusters have 2 blocks, or on sm90 also 4, and sm120 has none"

@@ -3,7 +3,8 @@
 import pytest
 import torch
 from simulator import launch
-from suite.cases import F32, rand
+from suite.cases import F32, rand, randint
+from suite.fusions import ends_of, rotated_halves, scores
 from suite.narrow import E5M2, block_scaled, float8, quantized, scaled_mm
 
 from cudnnc.dialects import kernel
@@ -28,7 +29,7 @@ def compare(monkeypatch):
         expected, simulated = compiled(*inputs), []
 
         def run_kernel(op, buffers, sizes):
-            if not isinstance(op, kernel.GemmOp):
+            if not isinstance(op, kernel.AnyGemm):
                 return plain(op, buffers, sizes)
             simulated.append(op)
             return launch.run(op, buffers, sizes, arch, **settings)
@@ -39,9 +40,8 @@ def compare(monkeypatch):
         for got, wanted in zip(
             *([each] if torch.is_tensor(each) else each for each in (outcome, expected)), strict=True
         ):
-            torch.testing.assert_close(
-                got.float(), wanted.float(), rtol=max(torch.finfo(got.dtype).eps, 1e-5), atol=1e-3
-            )
+            rtol = max(torch.finfo(got.dtype).eps, 1e-5) if got.is_floating_point() else 0
+            torch.testing.assert_close(got.float(), wanted.float(), rtol=rtol, atol=1e-3)
 
     return compare
 
@@ -81,6 +81,43 @@ def test_sm120_in_16_bits(majors, compare):
 @pytest.mark.parametrize(("arch", "knobs"), [("sm100", PAIRED | {"tile_n": 128}), ("sm120", {"tile_m": 64})])
 def test_8_bits_with_a_quantizing_epilogue(arch, knobs, compare):
     compare(quantized, float8(70, 80, 144, dtypes=(torch.float8_e4m3fn, E5M2))(), arch, knobs)
+
+
+def gated(x, gate, up):
+    return (x @ gate).relu() * (x @ up)
+
+
+def gathered_experts(x, order, w, ends):
+    return (y := torch._grouped_mm(x[order], w, ends))[:, ::2] * y[:, 1::2]
+
+
+def nearest(x, w):
+    return tuple((x @ w.T).min(1))
+
+
+def projections(x, q, v, cos, sin):
+    return rotated_halves(x @ q, cos, sin), x @ v
+
+
+FUSIONS = {
+    "gated": (gated, lambda: (rand(130, 72), *rand(2, 72, 72, scale=0.1)), {"tile_n": 64}),
+    "gated-paired": (gated, lambda: (rand(130, 72), *rand(2, 72, 72, scale=0.1).mT), PAIRED | {"tile_n": 64}),
+    "split": (biased, lambda: factors(5, 56, 328), {"tile_n": 64, "rows": 16, "splits": 3}),
+    "swapped": (biased, lambda: factors(70, 136, 72), {"tile_n": 64, "swap": 1}),
+    "rotary": (projections, lambda: (rand(20, 72), rand(72, 64), rand(72, 8), *rand(2, 20, 64)), {"tile_n": 128}),
+    "nearest": (nearest, scores(130, 150, 64), {"tile_n": 64, "stages": 2}),
+    "experts": (
+        gathered_experts,
+        lambda: (rand(9, 72), randint(9, 160), rand(4, 72, 48, scale=0.1), ends_of(5, 0, 135, 20)),
+        {"tile_n": 64},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FUSIONS)
+def test_fusions_on_sm100(name, compare):
+    function, inputs, knobs = FUSIONS[name]
+    compare(function, inputs(), "sm100", knobs)
 
 
 @pytest.mark.parametrize("scaling", ["mxfp8", "nvfp4"])

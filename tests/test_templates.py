@@ -79,10 +79,10 @@ def test_rows_are_read_once_in_vectors_of_16_bytes(tmp_path):
 
 def assert_fits(op, arch, folder):
     """Registers that spill show as a stack frame in the cubin's attributes."""
-    ptx, tiling = ptx_of(op, arch, folder, "ptx cubin"), op.tiling
+    ptx, tiling = ptx_of(op, arch, folder, "ptx cubin"), op.parts[0].tiling
     assert f".target sm_{arch[2:]}a" in ptx and FAMILIES[op.family] in ptx and "cp.async.bulk.tensor" in ptx
-    assert ("cta_group::2" in ptx, "block_scale" in ptx) == (op.paired, bool(op.scaling))
-    assert ("multicast::cluster.L2" in ptx) == (tiling.cluster > 1 and not op.paired)
+    assert ("cta_group::2" in ptx, "block_scale" in ptx) == (tiling.paired, bool(tiling.scaling))
+    assert ("multicast::cluster.L2" in ptx) == (tiling.sharers > 1 and not tiling.paired)
     assert tiling.shared_bytes <= SHARED_BYTES[op.family] and (op.family != "sm100" or tiling.tensor_columns <= 512)
     assert set(frame_sizes(next(folder.glob("*.cubin")).read_bytes())) == {0}
 
@@ -95,8 +95,20 @@ def frame_sizes(cubin):
 @pytest.mark.parametrize("arch", FAMILIES)
 @pytest.mark.parametrize("name", GEMM)
 def test_each_family_builds_each_kind_of_gemm(name, arch, tmp_path):
-    (op,) = kernels_of(name, kind=kernel.GemmOp, target=arch)
+    (op,) = kernels_of(name, kind=kernel.AnyGemm, target=arch)
     assert_fits(op, arch, tmp_path)
+
+
+FUSED = ["swiglu", "interleaved", "qkv-3", "rotated_halves", "few-rows-1", "kmeans", "maxsim", "logsumexp", "experts"]
+
+
+@pytest.mark.parametrize("arch", ["sm100", "sm120"])
+@pytest.mark.parametrize("name", [*FUSED, "prologue", "norm"])
+def test_each_fusion_builds_for_blackwell(name, arch, tmp_path_factory):
+    ops = kernels_of(f"fused-{name}", kind=kernel.AnyGemm, target=arch)
+    assert len(ops) == CASES[f"fused-{name}"].engines.count("gemm")
+    for op in ops:
+        assert_fits(op, arch, tmp_path_factory.mktemp("build"))
 
 
 def large_product(kind):

@@ -12,25 +12,25 @@ _CYCLES_PER_SECOND = 1.75e9
 _FLOPS_PER_CYCLE = {"sm90": 4096, "sm100": 8192, "sm120": 1024}
 """In 16 bits. Narrower elements take as long for as many bytes."""
 _STEP_BYTES = 128
-_SHORTEST_STEP = 225
+_SHORTEST_STEP = 97.1
 """One K tile, however small."""
-_LATENCY = 1200
+_LATENCY = 1300
 """From a stage's release until it is full again."""
-_THROTTLING = 0.1
+_THROTTLING = 0.00853
 """How much longer MMAs take while all SMs run them."""
-_SHARED_READ, _SHARED_WRITE = 1.0, 0.5
+_SHARED_READ, _SHARED_WRITE = 0.236, 1.22
 """One row of a K tile, in shared memory."""
-_ROW_LOAD, _SHARED_ROW = 2.25, 0.1
+_ROW_LOAD, _SHARED_ROW = 1.98, 0.144
 """One row of a K tile from L2 while all SMs load, and what another block's multicast adds to that."""
-_OFF_LINE, _OFF_SECTOR, _MISSING_ROW, _LONE_SM = 1.6, 1.8, 1.7, 0.25
+_OFF_LINE, _OFF_SECTOR, _MISSING_ROW, _LONE_SM = 1.38, 1.93, 0.212, 0.119
 """As factors: for rows not aligned to 128 bytes, or to 32; for a row past the edge; and while other SMs are idle."""
-_FIRST_ROW_LOAD = 6.8
-_PAIR_START, _QUARTET_START, _WAVE_START = 520, 800, 1500
-_SPLIT_START, _SPLIT_BYTES_PER_CYCLE = 1200, 24
-_STORE_WORK, _CYCLES_PER_WORK, _LONE_WARP = 4.8, 0.7, 1.5
-_TURNED_STORE, _SLAB_WORK = 1.0, 30
-_MEMORY_BYTES_PER_CYCLE, _STREAMED = 1750, 0.85
-_SHARPNESS = 4
+_FIRST_ROW_LOAD = 2.1
+_PAIR_START, _QUARTET_START, _WAVE_START = 452, 821, 2740
+_SPLIT_START, _SPLIT_BYTES_PER_CYCLE = 506, 23.6
+_STORE_WORK, _CYCLES_PER_WORK, _LONE_WARP = 5.03, 0.7, 1.5
+_TURNED_STORE, _SLAB_WORK = 5.62, 60.5
+_MEMORY_BYTES_PER_CYCLE, _STREAMED = 1710, 0.85
+_SHARPNESS = 2.99
 _LONE_PROMOTION = 1.6
 """No other warpgroup multiplies while a ping-pong consumer adds up its part."""
 _KEPT_IN_L2 = 24 << 20
@@ -117,9 +117,11 @@ def _memory(tile: Tiling, p: Problem, sms: int) -> float:
     return (a + b + 2 * p.batch * p.m * p.n * p.is_stored) / _MEMORY_BYTES_PER_CYCLE
 
 
-def _epilogue(tile: Tiling, p: Problem) -> float:
+def _epilogue(tile: Tiling, p: Problem, is_alone: bool) -> float:
+    """A warp that is alone on its scheduler cannot hide its own latencies."""
+    work = _CYCLES_PER_WORK * p.work * (_LONE_WARP if is_alone else 1)
     store = _STORE_WORK + _TURNED_STORE * p.swapped + _SLAB_WORK / math.gcd(tile.warp_columns, 64)
-    return max(tile.height, 64) * tile.tile_n / 128 * (store * p.is_stored + _CYCLES_PER_WORK * p.work)
+    return max(tile.height, 64) * tile.tile_n / 128 * (store * p.is_stored + work)
 
 
 def estimate_seconds(tile: Tiling, p: Problem, sms: int) -> float:
@@ -127,16 +129,15 @@ def estimate_seconds(tile: Tiling, p: Problem, sms: int) -> float:
     blocks = tile.cluster * _rows_of_tiles(tile, p) * math.ceil(p.n / (width * tile.cluster_n))
     usable = int(sms * _SMS_IN_CLUSTERS.get(tile.cluster, 1))
     waves = math.ceil(blocks / usable)
-    main_loop, epilogue = _main_loop(tile, p, blocks / waves / sms, waves), _epilogue(tile, p)
+    takes_turns = tile.pingpong or (tile.family == "sm90" and tile.reductions > 0 and _k_tiles(tile, p) <= tile.stages)
+    main_loop, epilogue = _main_loop(tile, p, blocks / waves / sms, waves), _epilogue(tile, p, takes_turns)
     first_load = _FIRST_ROW_LOAD * (tile.height + tile.mma_n)
-    takes_turns = tile.family == "sm90" and tile.reductions and _k_tiles(tile, p) <= tile.stages
     waves *= math.ceil(width / tile.tile_n)
     if not tile.is_persistent:
         meeting = _SPLIT_START + tile.height * tile.mma_n * 4 / _SPLIT_BYTES_PER_CYCLE if tile.splits > 1 else 0
-        epilogue *= _LONE_WARP if tile.pingpong else 1
         tiles = waves * (main_loop + epilogue + meeting) + (waves - 1) * (_WAVE_START + first_load)
-    elif tile.pingpong or takes_turns:
-        both = main_loop + _LONE_WARP * epilogue
+    elif takes_turns:
+        both = main_loop + epilogue
         tiles = both + (waves - 1) * max(main_loop, both / 2)
     elif tile.family == "sm100" and tile.accumulators == 2:
         tiles = main_loop + epilogue + (waves - 1) * max(main_loop, epilogue)

@@ -28,7 +28,7 @@ _TILES: dict[str, list[Tile]] = {
         {"tile_m": 64, "tile_n": 32, "pingpong": True},
         *_clustered([{"tile_m": 128, "tile_n": n} for n in (64, 96, 128, 160, 192, 224, 256)], (2, 2)),
         *_clustered([{"tile_m": 128, "tile_n": n} for n in (48, 80, 112, 144, 176, 208, 240)]),
-        *_clustered([{"tile_m": 192, "tile_n": n, "slabs": 1} for n in range(96, 225, 16)]),
+        *_clustered([{"tile_m": 192, "tile_n": n, "slabs": 1} for n in range(96, 193, 16)]),
         *_clustered([{"tile_m": 256, "tile_n": n} for n in (96, 112, 128, 144, 160, 176, 192)]),
         *_clustered([{"tile_m": 64, "tile_n": n, "pingpong": True} for n in (64, 96, 128, 192, 256)], (2, 2)),
         *_clustered([{"tile_m": 128, "tile_n": n, "pingpong": True} for n in (64, 96, 128, 160, 192)]),

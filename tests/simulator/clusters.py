@@ -71,7 +71,7 @@ class Cluster:
         self.memory, self.maps, self.random = memory, list(maps.values()), random.Random(seed)
         names = {name: number for number, name in enumerate(maps)}
         self.blocks = [Block(rank, size, shared_bytes, program, names) for rank in range(size)]
-        self.loads, self.stores, self.meetings = [], {}, {}
+        self.loads, self.stores, self.meetings, self.copies = [], {}, {}, {}
         self.tensor_work = {block: deque() for block in self.blocks}
 
     def run(self):
@@ -109,7 +109,10 @@ class Cluster:
     def _bytes_at(self, warp, name, address, size):
         places = warp.bits(address)[warp.active].astype(int)
         assert not (places % size).any(), "misaligned"
-        memory, places = (self.memory, places) if "global" in name else (warp.block.shared, places % 2**RANK_SHIFT)
+        (rank,) = set((places >> RANK_SHIFT).tolist()) if "shared::cluster" in name else (warp.block.rank,)
+        memory, places = (
+            (self.memory, places) if "global" in name else (self.blocks[rank].shared, places % 2**RANK_SHIFT)
+        )
         return memory, places[:, None] + np.arange(size)
 
     def _ld(self, warp, name, results, address):
@@ -130,19 +133,22 @@ class Cluster:
         assert name[-2:] == ["max", "u32"]
         word[0] = max(word[0], warp.number_in(source))
 
-    def _meet(self, warp, parties):
+    def _meet(self, warp, parties, place):
         """Whether all have arrived where this warp waits."""
+        counts = self.meetings.setdefault(place, {})
         if not warp.arrived:
-            warp.arrived, self.meetings[warp] = True, self.meetings.get(warp, 0) + 1
-        warp.arrived = not all(self.meetings.get(other, 0) >= self.meetings[warp] for other in parties)
+            warp.arrived, counts[warp] = True, counts.get(warp, 0) + 1
+        warp.arrived = not all(counts.get(other, 0) >= counts[warp] for other in parties)
         return not warp.arrived
 
-    def _bar(self, warp, name, *_):
+    def _bar(self, warp, name, number, threads=None):
+        """A barrier for some of the threads is for the last warps."""
         assert warp.active.all()
-        return "warp" in name or self._meet(warp, warp.block.warps)
+        parties = warp.block.warps[-warp.number_in(threads) // 32 if threads else 0 :]
+        return "warp" in name or self._meet(warp, parties, warp.number_in(number))
 
     def _barrier(self, warp, name):
-        return "wait" not in name or self._meet(warp, [other for block in self.blocks for other in block.warps])
+        return "wait" not in name or self._meet(warp, [other for block in self.blocks for other in block.warps], None)
 
     def _mapa(self, warp, name, result, address, rank):
         warp.write(result, warp.bits(address) % 2**RANK_SHIFT + (warp.bits(rank) << RANK_SHIFT))
@@ -169,6 +175,8 @@ class Cluster:
 
     def _cp(self, warp, name, *operands):
         groups = self.stores.setdefault(warp, [[]])
+        if "bulk" not in name:
+            return self._copy_by_threads(warp, name, *operands)
         if "commit_group" in name:
             groups.append([])
         elif "wait_group" in name:
@@ -179,6 +187,18 @@ class Cluster:
             groups[-1].append(self._box(warp, *operands[:2], is_store=True))
         else:
             self._load_box(warp, name, *operands)
+
+    def _copy_by_threads(self, warp, name, *operands):
+        """A warp's copies land, and its lanes arrive, only some time after it has asked for that."""
+        waiting = self.copies.setdefault(warp, [])
+        if "cg" in name:
+            (shared, places), sizes = self._bytes_at(warp, ["shared"], operands[0], 16), warp.bits(operands[3])
+            data = self.memory[self._bytes_at(warp, ["global"], operands[1], 16)[1]] * (sizes[warp.active, None] > 0)
+            shared[places] = 0xFF
+            waiting.append(partial(shared.__setitem__, places, data))
+        elif "noinc" in name:
+            waiting.append(partial(warp.block.barrier(warp.number_in(operands[0])).change, int(warp.active.sum())))
+            self.loads.append(partial(lambda steps: [step() for step in steps], self.copies.pop(warp)))
 
     def _load_box(self, warp, name, destination, tensor, barrier, mask, *_):
         """What it will overwrite is spoilt at once."""

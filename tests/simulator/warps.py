@@ -127,6 +127,8 @@ class Warp:
         wide = f"{kind[0]}{2 * width_of(kind)}" if "wide" in name else kind
         values = [self.read(each, wide if position == 2 else kind) for position, each in enumerate(operands)]
         values = [each.astype(self.read("0", wide).dtype) for each in values]
+        if "NaN" in name:
+            return self.write(result, {"min": np.minimum, "max": np.maximum}[name[0]](*values), wide)
         with np.errstate(all="ignore"):
             return self.write(result, _ARITHMETIC[name[0]](*values), wide)
 
@@ -166,9 +168,10 @@ class Warp:
         self.write(results.split("|")[1], LANES == 0)
 
     def _shfl(self, name, result, source, lane, *_):
-        assert "idx" in name
-        self.write(result, self.bits(source)[self.bits(lane) % 32])
+        given = self.bits(lane).astype(int) % 32
+        lanes = {"idx": given, "bfly": LANES ^ given, "up": np.where(given <= LANES, LANES - given, LANES)}[name[2]]
+        self.write(result, self.bits(source)[lanes])
 
     def _redux(self, name, result, source, _):
-        assert self.active.all() and name[2:] == ["max", "u32"]
-        self.write(result, self.bits(source).max())
+        assert self.active.all() and name[3] == "u32"
+        self.write(result, {"max": np.max, "add": np.sum}[name[2]](self.bits(source)))

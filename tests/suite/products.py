@@ -72,7 +72,7 @@ for number, (m, n, pingpong) in enumerate(TILES):
         tile_case("sm90", number + turn, tile_m=m, tile_n=n, pingpong=pingpong, **cluster)
 for number, (m, n) in enumerate([(2, 2), (2, 2), (4, 1), (1, 4)]):
     tile_case("sm90", number, tile_m=128, tile_n=128 + 32 * number, pingpong=0, cluster_m=m, cluster_n=n)
-for number, (m, n) in enumerate([(192, 224), (192, 144), (128, 48), (128, 112), (256, 176), (192, 96)]):
+for number, (m, n) in enumerate([(192, 192), (192, 144), (128, 48), (128, 112), (256, 176), (192, 96)]):
     tile_case("sm90", number, tile_m=m, tile_n=n, pingpong=0, **CLUSTERS[number % 3])
 for number, family in enumerate(["sm90", "sm90", "sm100", "sm120"]):
     tile_case(family, number, tile_m=128, tile_n=128, swap=1, **({"pingpong": number} if number < 2 else {}))
