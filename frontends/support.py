@@ -103,7 +103,7 @@ def _capabilities() -> str:
     rows = (
         (
             f"`{name}`",
-            _ops_named(able.ops),
+            _ops_named(able.ops) or "two `matmul` in a row",
             ", ".join(map(str, able.dtypes or ["any"])),
             (", ".join(a for a in ARCHS if Target(a).family in able.families) if able.families else "all")
             + f", from cuDNN {_version(able.cudnn_from)}" * bool(able.cudnn_from),

@@ -75,10 +75,11 @@ class KernelCache:
         key = key_of(op, target)
         label = "".join(c if c.isascii() and c.isalnum() else "_" for c in op.symbol.rpartition("_")[0])
         binary = toolchain.build(op, target, f"cudnnc_{label[:48]}_{key[:8]}")
-        if isinstance(op, kernel.AnyGemm) and op.family not in tilings.PROVEN_FAMILIES:
+        if isinstance(op, kernel.AnyGemm | kernel.ChainOp) and op.family not in tilings.PROVEN_FAMILIES:
             from .reference.cases import case_for
+            from .reference.chain_cases import chain_case_for
 
-            binary = replace(binary, case=case_for(op))
+            binary = replace(binary, case=chain_case_for(op) if isinstance(op, kernel.ChainOp) else case_for(op))
         try:
             container.write(
                 self._made("kernels") / f"{key}.kernel", "kernel", binary.manifest(), {"library": binary.library}

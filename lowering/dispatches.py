@@ -24,6 +24,7 @@ from ..passes.rewriting import erase, isolate, returned
 from .aten_programs import AtenProgram
 from .backend_graphs import lower_backend
 from .calls import Lowered
+from .chain_kernels import lower_chain
 from .gemm_kernels import lower_gemm
 from .loop_kernels import lower_loop
 from .memory import PlanMemoryPass
@@ -34,6 +35,7 @@ TEMPLATES: dict[str, Callable[[DispatchOp, Target], Lowered]] = {
     "loop": lower_loop,
     "matmul": lower_matmul,
     "gemm": lower_gemm,
+    "chain": lower_chain,
     "ordering": lower_ordering,
 }
 

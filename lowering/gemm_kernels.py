@@ -90,7 +90,7 @@ def _lower_branch(dispatch: DispatchOp, own: Products, tiling: Tiling, band: int
     first_b = 0 if tiling.has_prologue else 1
     for buffer in range(first_b + (1 if params["interleaved"] else tiling.products)):
         fast = _fast_axis(own, int(buffer >= first_b), buffer)
-        arguments.sizes += _outer_strides(arguments.buffers[buffer], fast)
+        arguments.sizes += outer_strides(arguments.buffers[buffer], fast)
     params |= {"a_k_major": tiling.has_prologue or _is_k_major(own, 0, 0), "b_k_major": _is_k_major(own, 1, first_b)}
     params |= _tiled_results(own) | {"partner": own.partner, "ends": bool(anchor.params.get("ends"))}
 
@@ -142,7 +142,7 @@ def _tiled_results(own: Products) -> dict[str, tuple[int, ...]]:
     return found
 
 
-def _outer_strides(tensor: Tensor, fast: int) -> tuple[Size, Size]:
+def outer_strides(tensor: Tensor, fast: int) -> tuple[Size, Size]:
     """The row stride and the batch stride. TMA wants a valid stride even for a single row."""
     slow = 2 * tensor.rank - 3 - fast
     row = (

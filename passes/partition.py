@@ -14,6 +14,7 @@ from ..dialects.dispatch import DispatchOp
 from ..dialects.legality import Level
 from ..dialects.target import target_of
 from ..dialects.tensor import is_known
+from .chains import merge_chains
 from .composites import decompose
 from .engines import Gate
 from .engines.base import Offer
@@ -60,6 +61,7 @@ def partition(block: Block, gate: Gate) -> None:
     for op in reversed(old):
         if isinstance(op, cudnn.TensorOp | cudnn.AtenOp):
             erase(op)
+    merge_chains(block, gate, label_of)
 
 
 def _mend_lone_reductions(fusion: Fusion) -> bool:

@@ -8,11 +8,12 @@ from xdsl.ir import Dialect
 
 from . import ordering
 from .base import LARGEST_EXTENT, WARP, KernelOp
+from .chain import ChainOp
 from .gemm import AnyGemm, GemmOp, GemmsOp, arguments_of_parts
 from .loop import LoopOp
 from .matmul import MatmulOp
 
 __all__ = ["KERNEL", "LARGEST_EXTENT", "WARP", "AnyGemm", "GemmOp", "GemmsOp", "KernelOp", "LoopOp", "MatmulOp"]
-__all__ += ["arguments_of_parts", "ordering"]
+__all__ += ["ChainOp", "arguments_of_parts", "ordering"]
 
-KERNEL = Dialect("kernel", [LoopOp, MatmulOp, GemmOp, GemmsOp, *ordering.OPS])
+KERNEL = Dialect("kernel", [LoopOp, MatmulOp, GemmOp, GemmsOp, ChainOp, *ordering.OPS])

@@ -206,7 +206,8 @@ class SplitPlan(Plan):
             self.build()
         configs = list(filter(None, self._configs()))
         numerical = set[str]().union(
-            *(config.numerical_notes for config in configs), {"TENSOR_CORE"} if "gemm" in engines else ()
+            *(config.numerical_notes for config in configs),
+            {"TENSOR_CORE"} if {"gemm", "chain"}.intersection(engines) else (),
         )
         return numerical, {"RUNTIME_COMPILATION", "SUPPORTS_CUDA_GRAPH_NATIVE_API"}.union(
             *(c.behavior_notes for c in configs)

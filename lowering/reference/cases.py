@@ -1,6 +1,6 @@
 """Makes the case for a GEMM's first-use check. `runtime.cases` describes it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import product
 
 import torch
@@ -14,26 +14,34 @@ from ...runtime.program import Json
 from .bodies import BodyRunner
 from .gemms import run_gemm
 
-_FACTORS = (-1.0, -0.5, -0.25, 0.0, 0.125, 0.25, 0.5, 1.0)
+FACTORS = (-1.0, -0.5, -0.25, 0.0, 0.125, 0.25, 0.5, 1.0)
 _OTHERS = (0.25, 0.5, 0.75, 1.0)
 _PAIRS, _POWERS_OF_TWO = tuple(range(3, 256, 7)), (125, 126, 127)
-_OVERHANG = 37
+OVERHANG = 37
 _GROUPS, _OFFSETS = 6, (0, 3, 20, 41, 50)
 _DISTINCT_ROWS = 13
 """Of A, so that the answer deflates well. No fault in a layout moves a row by a multiple of it."""
 
 
-class _Reach(BodyRunner):
+class Reach(BodyRunner):
     """Finds how much of each buffer a body touches, on memory that holds one number and has no end."""
 
-    def __init__(self, op: kernel.GemmOp, sizes: Sequence[int], number: int) -> None:
+    def __init__(self, op: kernel.KernelOp, sizes: Sequence[int], number: int) -> None:
         dtypes = (getattr(torch, each.torch_name) if each.bytes > 1 else torch.int8 for each in op.buffers)
         super().__init__([torch.full([1], number, dtype=dtype) for dtype in dtypes], sizes, op.lanes)
         self.memory, self.counts = [memory.expand(2**48) for memory in self.memory], [1] * len(op.buffers)
-        batch, m, n, k, _, self.span = 1 if op.groups else sizes[0], *sizes[1:6]
-        self.run(op.block, (batch, m, n), *[torch.zeros(1, 1, 1)] * op.sum_count)
-        if op.computed:
-            self.run(op.regions[1].block, (batch, m, k))
+        self.op = op
+
+    def buffers(
+        self, spans: Mapping[int, int], written: Collection[int], palette: Callable[[int], list[int]]
+    ) -> list[Json]:
+        """Once the bodies have run. `spans` is what the template itself reaches."""
+        by_value = {inner.buffer for inner in self.op.walk() if isinstance(inner, scalar.ImmediateOp)}
+        return [
+            {"dtype": dtype.torch_name, "bytes": dtype.bytes, "count": max(count, spans.get(number, 0))}
+            | ({"answer": ""} if number in written else {"palette": palette(number), "by_value": number in by_value})
+            for number, (dtype, count) in enumerate(zip(self.op.buffers, self.counts, strict=True))
+        ]
 
     def _check_access(self, op: scalar.MemoryOp, offset: torch.Tensor) -> None:
         self.counts[op.buffer] = max(self.counts[op.buffer], int(offset.max()) + 1)
@@ -58,7 +66,7 @@ def _case_of_part(op: kernel.GemmOp, places: Sequence[int]) -> Json:
     """A body that scatters stays within the example."""
     if not op.example:
         return {"missing": "its IR has no example"}
-    rows, columns = op.tiling.height * op.cluster_m + _OVERHANG, op.tile_n * op.cluster_n + _OVERHANG + op.lanes - 1
+    rows, columns = op.tiling.height * op.cluster_m + OVERHANG, op.tile_n * op.cluster_n + OVERHANG + op.lanes - 1
     columns = hint(round_up(columns, 2 * op.partner or 1))
     within = 1, min(rows, op.example[1]), min(columns, op.example[2])
     scatters = any(isinstance(inner, scalar.StoreOp) and inner.combine != "amax" for inner in op.block.ops)
@@ -74,23 +82,16 @@ def _case_of_part(op: kernel.GemmOp, places: Sequence[int]) -> Json:
 def _case(op: kernel.GemmOp, places: Sequence[int], sizes: list[int], spans: dict[int, int], index: int) -> Json:
     """`index` is the value of every integer that may be one."""
     written = {*op.tiled, *(inner.buffer for inner in op.block.ops if isinstance(inner, scalar.StoreOp))}
-    by_value = {inner.buffer for inner in op.walk() if isinstance(inner, scalar.ImmediateOp)}
-    buffers: list[Json] = [
-        {"dtype": dtype.torch_name, "bytes": dtype.bytes, "count": max(count, spans.get(number, 0))}
-        | (
-            {"answer": ""}
-            if number in written
-            else {"palette": _palette(op, number, index), "by_value": number in by_value}
-        )
-        for number, (dtype, count) in enumerate(zip(op.buffers, _Reach(op, sizes, index).counts, strict=True))
-    ]
+    reach = Reach(op, sizes, index)
+    batch, m, n, k, _, reach.span = 1 if op.groups else sizes[0], *sizes[1:6]
+    reach.run(op.block, (batch, m, n), *[torch.zeros(1, 1, 1)] * op.sum_count)
+    if op.computed:
+        reach.run(op.regions[1].block, (batch, m, k))
+    buffers = reach.buffers(spans, written, lambda number: _palette(op, number, index))
     if not op.computed:
         rows = (_DISTINCT_ROWS, sizes[3])
         buffers[0]["repeats"] = (sizes[op.strides_of(0)][0], *(rows if op.a_k_major else reversed(rows)))
-    tensors = [
-        torch.tensor(cases.content(buffer, place)).view(getattr(torch, buffer["dtype"]))
-        for place, buffer in zip(places, buffers, strict=True)
-    ]
+    tensors = [*map(content_of, buffers, places)]
     run_gemm(op, tensors, sizes)
     for number in written:
         buffers[number]["answer"] = cases.packed(tensors[number].view(torch.uint8).numpy())
@@ -98,10 +99,14 @@ def _case(op: kernel.GemmOp, places: Sequence[int], sizes: list[int], spans: dic
     return {"sizes": sizes, "buffers": buffers}
 
 
+def content_of(buffer: Json, place: int) -> torch.Tensor:
+    return torch.tensor(cases.content(buffer, place)).view(getattr(torch, buffer["dtype"]))
+
+
 def _sizes_and_spans(op: kernel.GemmOp, batch: int, m: int, n: int) -> tuple[list[int], dict[int, int]]:
     """The example's sizes with the template's own replaced, and how many elements the template reaches in each buffer."""
     block, groups = BLOCK_BYTES[op.scaling] if op.scaling else 0, _GROUPS if op.groups else 0
-    k = (op.stages + 1) * op.tile_k + (block * SCALE_COLUMNS or _OVERHANG)
+    k = (op.stages + 1) * op.tile_k + (block * SCALE_COLUMNS or OVERHANG)
     k = min(k, op.example[3]) // op.prologue_lanes * op.prologue_lanes if op.computed else k
     width = n * (1 + op.interleaved)
     matrices = {0: (m, k) if op.a_k_major else (k, m)} | {b: (n, m) if b in op.turned else (m, n) for b in op.tiled}
@@ -120,13 +125,19 @@ def _sizes_and_spans(op: kernel.GemmOp, batch: int, m: int, n: int) -> tuple[lis
 
 def _palette(op: kernel.GemmOp, buffer: int, index: int) -> list[int]:
     """As bits."""
-    dtype = op.buffers[buffer]
-    if dtype.kind == "float":
-        values = torch.tensor(_FACTORS if buffer < op.b_buffers.stop else _OTHERS).to(getattr(torch, dtype.torch_name))
-        return values.view(getattr(torch, f"uint{8 * dtype.bytes}")).tolist()
+    if op.buffers[buffer].kind == "float":
+        return palette_of(op, buffer, index, FACTORS if buffer < op.b_buffers.stop else _OTHERS)
     if buffer < op.factor_buffers:
         return [*(_PAIRS if buffer < 2 else _POWERS_OF_TWO)]
     if op.groups and buffer == op.factor_buffers:
         return [*_OFFSETS]
+    return palette_of(op, buffer, index)
+
+
+def palette_of(op: kernel.KernelOp, buffer: int, index: int, floats: Sequence[float] = _OTHERS) -> list[int]:
+    dtype = op.buffers[buffer]
+    if dtype.kind == "float":
+        values = torch.tensor(floats).to(getattr(torch, dtype.torch_name))
+        return values.view(getattr(torch, f"uint{8 * dtype.bytes}")).tolist()
     gathers = any(isinstance(inner, scalar.CheckOp) for inner in op.walk())
     return [0, 1] if dtype.kind == "bool" else [index] if gathers else [1, 2]

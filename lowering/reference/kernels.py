@@ -6,6 +6,7 @@ import torch
 
 from ...dialects import kernel
 from .bodies import BodyRunner
+from .chains import run_chain
 from .gemms import run_gemm
 from .loops import run_loop
 from .orderings import run_ordering
@@ -26,6 +27,9 @@ def run_kernel(op: kernel.KernelOp, buffers: Sequence[torch.Tensor], sizes: Sequ
             runner.run(op.regions[1].block, (batch, n, k)),
         )
         runner.run(op.regions[2].block, (batch, m, n), left @ right.mT)
+        return
+    if isinstance(op, kernel.ChainOp):
+        run_chain(op, buffers, sizes)
         return
     assert isinstance(op, kernel.AnyGemm)
     for part in kernel.arguments_of_parts(op, buffers, sizes):

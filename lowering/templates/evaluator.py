@@ -147,6 +147,8 @@ class Evaluator:
             return operands[1]
         lanes = max(map(lanes_of, operands))
         operands = [splat(operand, lanes) for operand in operands]
+        if isinstance(op, arith.ExtFOp) and op.input.type == builtin.bf16 and lanes % 2 == 0:
+            return _widen(operands[0])
         flags = op.properties.get("fastmath")
         if isinstance(flags, arith.FastMathFlagsAttr) and flags.data and op.name in _APPROXIMATE:
             return pack(
@@ -162,6 +164,13 @@ class Evaluator:
         if op.access == "vector" and not point.first_lane_only:
             return memory.load(offset, next(held.count for held in point.arguments if isinstance(held, Lanes)))
         return pack([memory.load(place) for place in unpack(offset)])
+
+
+def _widen(value: Value) -> Value:
+    """bf16 to f32. ptxas would take two instructions for the upper half of each word."""
+    words = unpack(tracing.llvm.bitcast(tracing.with_lanes(scalar_type("i32"), lanes_of(value) // 2), value))
+    halves = ("shl.b32 $0, $1, 16;", "and.b32 $0, $1, 0xffff0000;")
+    return pack([tracing.ptx(text, "=f,r", scalar_type("f32"), word) for word in words for text in halves])
 
 
 def _narrow(value: Value, form: str) -> Value:

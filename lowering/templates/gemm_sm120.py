@@ -24,11 +24,16 @@ _LINE = 128
 
 
 def mma(
-    op: kernel.GemmOp, sums: Sequence[Value], a: Sequence[Value], b: Sequence[Value], scales: Sequence[Value], byte: int
+    op: kernel.GemmOp | kernel.ChainOp,
+    sums: Sequence[Value],
+    a: Sequence[Value],
+    b: Sequence[Value],
+    scales: Sequence[Value] = (),
+    byte: int = 0,
 ) -> list[Value]:
     """16 by 8 sums, over 32 bytes of K. Block scales start at `byte` in the words of each quad's first lanes."""
     plain = f"m16n8k{MMA_BYTES // op.factor_dtypes[0].bytes}.row.col.f32.{{}}.{{}}.f32"
-    form = _FORMS.get(op.scaling or "", plain).format(*(_PTX_TYPES[dtype.name] for dtype in op.factor_dtypes))
+    form = _FORMS.get(getattr(op, "scaling", ""), plain).format(*(_PTX_TYPES[dtype.name] for dtype in op.factor_dtypes))
     operands = "{$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {$10, $11, $12, $13}"
     operands += f", $14, {{{byte}, 0}}, $15, {{{byte}, 0}}" if scales else ""
     return ptx_results(f"mma.sync.aligned.{form} {operands};", ["f32"] * SUMS_PER_MMA, *a, *b, *sums, *scales)

@@ -89,6 +89,7 @@ def _choices(dispatch: DispatchOp, target: Target) -> Iterator[tuple[str, dict[s
     able = [
         name for name, answer in Gate(target).answers(anchor).items() if isinstance(answer, Offer) and name != "aten"
     ]
+    able = ["chain"] if dispatch.engine == "chain" else able
     offers = {name: ENGINES[name].offers(anchor, target, [op for op in ops if op is not anchor]) for name in able}
     slowest = _SLOWEST_ESTIMATE * min(own[0].seconds for own in offers.values())
     for name, own in offers.items():

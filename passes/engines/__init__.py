@@ -12,6 +12,7 @@ from ...dialects.target import Target
 from ..domain import anchor_of, is_anchor
 from .backend import BackendEngine
 from .base import Engine, Offer, Refusal
+from .chain import ChainEngine
 from .gemm import GemmEngine
 from .neutral import AtenEngine, LoopEngine, MatmulEngine
 from .ordering import OrderingEngine
@@ -19,7 +20,15 @@ from .whole_graphs import objections_to_graph
 
 ENGINES: dict[str, Engine] = {
     engine.name: engine
-    for engine in (GemmEngine(), BackendEngine(), MatmulEngine(), LoopEngine(), OrderingEngine(), AtenEngine())
+    for engine in (
+        GemmEngine(),
+        ChainEngine(),
+        BackendEngine(),
+        MatmulEngine(),
+        LoopEngine(),
+        OrderingEngine(),
+        AtenEngine(),
+    )
 }
 
 
@@ -78,7 +87,7 @@ def offer_for(dispatch: DispatchOp, target: Target) -> Offer:
     answer = engine.offer(anchor, target, others)
     if isinstance(answer, Refusal):
         raise UnsupportedError(f"{engine.name} {'; '.join(answer.reasons)}", dispatch)
-    for op in others if engine.name != "aten" else ():
+    for op in others if engine.name not in ("aten", "chain") else ():
         joins = not is_anchor(op) or (isinstance(op, cudnn.RowOp) and isinstance(anchor, cudnn.RowOp | cudnn.SortOp))
         if engine.name == "gemm" and isinstance(op, cudnn.ReduceOp | cudnn.ReducePartsOp | cudnn.AnyMatmul):
             joins = engine.fuses(anchor, op, op.result)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...dialects.errors import InvalidError
 
 CUDNN_CHOOSES = -1
-ENGINE_IDS = {"gemm": 30000, "matmul": 30001, "loop": 30002}
+ENGINE_IDS = {"gemm": 30000, "matmul": 30001, "loop": 30002, "chain": 30003}
 """cuDNN's ids lie below 10000, and Frontend's own engines take the next 20000."""
 
 
@@ -32,6 +32,12 @@ TEMPLATE_KNOBS: dict[str, dict[str, Knob]] = {
         "rows": Knob("TILE_ROWS", 0, 48, 16),
         "swap": Knob("SWAP_AB", 0, 1, 1),
         "splits": Knob("SPLIT_K_SLC", 1, 8, 1),
+    },
+    "chain": {
+        "chunk": Knob("TILE_N", 32, 256, 32),
+        "groups": Knob("TILE_ROWS", 1, 4, 1),
+        "stages": Knob("STAGES", 2, 16, 1),
+        "pingpong": Knob("PINGPONG", 0, 1, 1),
     },
     "matmul": {"tile": Knob("TILE_SIZE", 64, 128, 64)},
     "ordering": {},

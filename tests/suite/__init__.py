@@ -1,6 +1,17 @@
 """The numerical suite: cases that every engine runs, and the contract that judges them."""
 
-from . import attention, elementwise, fusions, narrow, ordering, products, rows, windows
+from . import attention, chains, elementwise, fusions, narrow, ordering, products, rows, windows
 from .cases import CASES
 
-__all__ = ["CASES", "attention", "elementwise", "fusions", "narrow", "ordering", "products", "rows", "windows"]
+__all__ = [
+    "CASES",
+    "attention",
+    "chains",
+    "elementwise",
+    "fusions",
+    "narrow",
+    "ordering",
+    "products",
+    "rows",
+    "windows",
+]
