@@ -5,6 +5,10 @@ import json
 from functools import partial
 
 import torch
+import workloads_chain
+import workloads_fusions
+import workloads_routing
+import workloads_rows
 from peers import COMPILERS, peer_calls
 from rich.console import Console
 from rich.table import Table
@@ -15,6 +19,7 @@ from workloads import WORKLOADS
 from cudnnc.frontends import fx
 from cudnnc.lowering.tuning.timing import captured, interleaved_us
 
+assert all((workloads_chain, workloads_fusions, workloads_routing, workloads_rows)), "they fill WORKLOADS"
 LAYERS = [name for name, workload in WORKLOADS.items() if workload.kind not in ("bert", "resnet50")]
 
 

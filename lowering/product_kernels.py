@@ -77,7 +77,7 @@ class Store(NamedTuple):
 
 
 class Products:
-    """What both templates need of a dispatch, or of the branch of it that `ops` are. The factors' buffers come first."""
+    """What both templates need of the `ops` of a dispatch, or of one of its branches. The factors are buffers 0 on."""
 
     def __init__(self, dispatch: DispatchOp, ops: list[Operation], swapped: bool = False) -> None:
         """If `swapped`, the template computes the transpose, as the second operand times the first."""
@@ -110,7 +110,7 @@ class Products:
         body = Body(self.arguments, self.contraction.extents[:3], lanes, sums)
         body.converts_float8 = converts_float8
         body.define(self.domain.point, self.contraction.result(*body.indices))
-        elements, given = self.elements(body), iter(body.block.args[3:])
+        elements, given = self.elements(body), iter(list[SSAValue](body.block.args[3:]))
         elements.partner = self.elements(body) if self.partner else None
         for each in filter(None, (elements, elements.partner)):
             each.sums, each.is_partner = {op.result: next(given) for op in self.products}, each is not elements

@@ -178,7 +178,7 @@ def domain_of(ops: list[Operation], results: list[SSAValue]) -> Domain:
 
 
 def branches_of(ops: Sequence[Operation]) -> list[list[Operation]]:
-    """The ops of a GEMM's dispatch, divided where no product of one set meets any of another. Free ops may be in many."""
+    """The ops of a GEMM's dispatch, in sets whose products never meet. Free ops may be in several."""
     products: dict[Operation, frozenset[Operation]] = {}
     sets: list[frozenset[Operation]] = []
     for op in (op for op in ops if op.results):

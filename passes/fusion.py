@@ -115,7 +115,7 @@ class Fusion:
                 self._compute(group, operand)
 
     def _merge_siblings(self, group: Group, op: Operation) -> None:
-        """Takes in the earlier products of the same A that the op needs at the same points, if nothing reads them yet."""
+        """Takes in the earlier products of the same A that the op needs at its points, if nothing reads them yet."""
         for other in dict.fromkeys(self.home[operand] for operand in op.operands if operand in self.home):
             if other is group or not _is_gemm(group) or not self._can_wait(other) or other.rank > group.rank:
                 continue

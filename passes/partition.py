@@ -158,4 +158,5 @@ def label_of(ops: Iterable[Operation]) -> str:
             parts.append(op.name.removeprefix("cudnn."))
             parts += ["bias"] if isinstance(op, cudnn.ProductOp) and op.port("bias") else []
     distinct = list(dict.fromkeys(parts))
-    return "_".join(distinct[-_MOST_LABEL_PARTS:]) or "copy"
+    products = [part for part in distinct[:-_MOST_LABEL_PARTS] if part.endswith("matmul")]
+    return "_".join(products + distinct[len(products) - _MOST_LABEL_PARTS :]) or "copy"

@@ -67,15 +67,18 @@ def outcome_of(op, case, run=run_kernel):
     return [tensor.view(torch.uint8).numpy().view(own.dtype) for tensor, own in zip(tensors, contents, strict=True)]
 
 
-WITH_GEMM = [name for name, case in CASES.items() if "gemm" in (case.engines or ()) and not name.startswith("tile-")]
+WITH_GEMM = [name for name, case in CASES.items() if "gemm" in (case.engines or ()) and "family" not in case.options]
 
 
 @pytest.mark.parametrize("name", WITH_GEMM)
 def test_every_epilogue_has_a_case_that_one_wrong_element_fails(name):
-    for op in kernels_of(name, kind=kernel.GemmOp, target="sm100"):
+    for op in kernels_of(name, kind=kernel.AnyGemm, target="sm100"):
         case = json.loads(json.dumps(case_for(op)))
         outcome = outcome_of(op, case)
-        assert case["sizes"][3] > op.stages * op.tile_k and cases.difference(case, outcome) is None
+        first = op.parts[0]
+        assert (first.computed or case["sizes"][3] > first.stages * first.tile_k) and cases.difference(
+            case, outcome
+        ) is None
         outcome[-1][0] = ~outcome[-1][0] if outcome[-1].itemsize == 1 else np.iinfo(outcome[-1].dtype).max
         assert "in 1 elements" in cases.difference(case, outcome)
 

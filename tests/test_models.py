@@ -53,7 +53,7 @@ def test_bert_at_several_lengths(options, device):
 
 def test_bert_runs_its_linear_layers_on_our_gemm_and_its_attention_on_cudnn():
     dispatches = fx.explain(minilm(2), example_kwargs=sentences(9, 4), strict=True).dispatches
-    assert Counter(d.template or d.engine for d in dispatches if "matmul" in d.name) == {"gemm": 13}
+    assert Counter(d.template or d.engine for d in dispatches if "matmul" in d.name) == {"gemm": 9}
     assert [d.engine for d in dispatches if d.name == "sdpa"] == ["cudnn"] * 2
 
 

@@ -139,12 +139,12 @@ def test_a_record_serves_the_graph_api_too(stopwatch, file, tmp_path):
         made.matmul(made.tensor([1, 16, 14336]), made.tensor([1, 14336, 4096])).set_output(True)
         return made
 
-    assert graph().explain().dispatches[0].engine == "cudnn"
+    assert graph().explain().dispatches[0].template == "gemm"
     (tmp_path / "g.json").write_text(repr(graph()))
-    stopwatch.judge = lambda plan: 9.0 if pins(plan) else 1.0
+    stopwatch.judge = lambda plan: 1.0 if pins(plan) else 9.0
     tuner_module = cli.read_source(tmp_path / "g.json").module
     cli.pipeline.tune_module(tuner_module, cli.Options(), driver.Gpu(0, "a stopwatch", "sm90", 132))
-    assert graph().explain().dispatches[0].template == "gemm"
+    assert graph().explain().dispatches[0].engine == "cudnn"
 
 
 @pytest.fixture
@@ -165,7 +165,7 @@ def test_a_file_may_be_edited_shipped_and_saved_by_windows(tuned, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"knobs": {"TILE_N": 33}}, "multiples of 32"),
+        ({"knobs": {"TILE_N": 33}}, "multiples of 16"),
         ({"knobs": {"TILE_X": 1}}, "has no knob TILE_X"),
         ({"knobs": {"TILE_N": "64"}}, "an integer for each name"),
         ({"engine_id": 31000}, "there is no engine 31000"),

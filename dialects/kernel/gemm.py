@@ -15,7 +15,8 @@ from ..tensor import VECTOR_BYTES
 from ..tilings import BLOCK_BYTES, SHARED_BYTES, Tiling
 from .base import WARP, KernelOp
 
-B, S = TypeVar("B"), TypeVar("S")
+B = TypeVar("B")
+S = TypeVar("S")
 
 
 class GemmOp(KernelOp):

@@ -18,7 +18,7 @@ from ...lowering.tuning.records import ApplyTuningPass, TuningFile, is_tuned
 from ...passes.engines import Gate, offer_for
 from ...passes.engines.base import PLAIN_FLOPS, flops, roofline_seconds
 from ...passes.engines.gemm import factor_rule
-from ...passes.engines.knobs import CUDNN_CHOOSES, engine_named
+from ...passes.engines.knobs import CUDNN_CHOOSES, engine_named, overridden
 from ...passes.gate import legalize
 from ...passes.inference import InferLayoutsPass
 from ...passes.layouts import assign_layouts
@@ -169,7 +169,7 @@ class Ranking:
             plan = SplitPlan(self._machine, self._partitioned(prefer, without))
             if (found := [op.engine for op in plan.dispatches]) == wanted:
                 for op, (engine_id, knobs) in zip(plan.dispatches, records, strict=True):
-                    op.knobs = tuple((dict(op.knobs) | knobs_by_name(engine_id, dict(knobs))).items())  # pyright: ignore
+                    op.knobs = tuple(overridden(op.knobs, knobs_by_name(engine_id, dict(knobs))).items())  # pyright: ignore
                 try:
                     plan.lowered.plan  # noqa: B018
                 except InvalidError as error:

@@ -12,7 +12,7 @@ from .rules import Site, need, rule
 
 
 def _grouped(s: Site, a: SSAValue, b: SSAValue, ends: SSAValue | None, **options: Any) -> SSAValue:
-    """With a batch axis. PyTorch leaves the rows after the last end unwritten, so they may as well be the last group's."""
+    """With a batch axis. PyTorch leaves the rows after the last end unwritten; here they are the last group's."""
     ranks = tensor_of(a).rank, tensor_of(b).rank
     if ranks == (3, 3):
         return s.b.op(cudnn.MatmulOp, a, b, **options)

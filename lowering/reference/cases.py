@@ -104,7 +104,7 @@ def content_of(buffer: Json, place: int) -> torch.Tensor:
 
 
 def _sizes_and_spans(op: kernel.GemmOp, batch: int, m: int, n: int) -> tuple[list[int], dict[int, int]]:
-    """The example's sizes with the template's own replaced, and how many elements the template reaches in each buffer."""
+    """The example's sizes with the template's own replaced, and how many elements it reaches in each buffer."""
     block, groups = BLOCK_BYTES[op.scaling] if op.scaling else 0, _GROUPS if op.groups else 0
     k = (op.stages + 1) * op.tile_k + (block * SCALE_COLUMNS or OVERHANG)
     k = min(k, op.example[3]) // op.prologue_lanes * op.prologue_lanes if op.computed else k

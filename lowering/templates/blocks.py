@@ -1,4 +1,4 @@
-"""What the warps of a GEMM's thread block share: its memory, its problems, and the interface of a family's main loop."""
+"""What the warps of a GEMM's thread block share: its memory, its problems, and its family's main loop."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -54,8 +54,8 @@ class Evaluator:
         kinds = [scalar_type(str(scalar.stored_type(dtype))) for dtype in op.buffers]
         self.memory = [Memory.at(address, kind) for address, kind in zip(addresses, kinds, strict=True)]
         self.addresses, self.sizes = addresses, sizes
-        self._may_call = getattr(op, "family", "") != "sm90"
-        """An assertion's message takes a call, and any call in a kernel makes the assembler serialise its wgmma."""
+        self._may_call = not hasattr(op, "family")
+        """An assertion's message takes a call, which costs a tensor-core kernel a stack and serialises its wgmma."""
         self.stores = [inner for inner in block.ops if isinstance(inner, scalar.StoreOp)]
         self.reductions = [inner for inner in block.ops if isinstance(inner, scalar.ReduceOp)]
         self.loads = [inner for inner in block.ops if isinstance(inner, scalar.LoadOp)]

@@ -86,12 +86,12 @@ def scale_layouts(op: kernel.GemmOp, side: int) -> tuple[Any, Any]:
 
 class Sm100Loop(MainLoop):
     feeder_registers = 56
-    fragment_registers = 32
 
     def __init__(self, block: Block) -> None:
         op, count = block.op, block.op.tiling.accumulators
         super().__init__(block, releases=1 if op.paired else op.tiling.sharers)
         self.accumulators = Ring(block.words(2 * count), count, CONSUMER_WARPS * (1 + op.paired), cluster=1)
+        self.fragment_registers = 128 if any(each.op.partner for each in block.problems) else 32 * op.products
         self.rings.append(self.accumulators)
         self.address = cute.recast_ptr(block.words(1), dtype=Int32)
 

@@ -104,7 +104,7 @@ class Operand:
         tile: Tile,
         ranks: Sequence[Value],
     ) -> list[tuple[Any, Any, Any]]:
-        """For each buffer: its atom, its part of the stages, and the tile's boxes along K, as `cute.copy` takes them."""
+        """For each buffer: its atom, its part of the stages, and the tile's boxes along K, for `cute.copy`."""
         copies, sharing = (
             list[tuple[Any, Any, Any]](),
             (ranks[1 - self.side] if self.sharers > 1 else 0, cute.make_layout(self.sharers)),

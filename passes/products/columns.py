@@ -5,6 +5,7 @@ That turns packed and interleaved weights into separate ones, and copies nothing
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -108,7 +109,7 @@ def _narrowed(b: GraphBuilder, chain: list[SSAValue], part: _Columns) -> SSAValu
     assert isinstance(first, cudnn.TensorOp)
     wide = {port: value for port, value in first.named_operands.items() if port in ("b", "weights", "bias")}
     narrow = b.changed(first, **{port: columns(value) for port, value in wide.items()}).result
-    for before, value in zip(chain, chain[1:], strict=False):
+    for before, value in pairwise(chain):
         op, tensor = value.owner, tensor_of(value)
         if isinstance(op, cudnn.PointwiseOp):
             operands = [narrow if operand is before else columns(operand) for operand in op.operands]

@@ -53,7 +53,7 @@ def _is_sum_of_squares(op: cudnn.ReduceOp) -> bool:
 
 
 def _steps_to_products(op: cudnn.RowOp) -> list[cudnn.TensorOp] | None:
-    """From the op on, each the only reader of the last: some on a row's statistic, one that scales the row, and gains."""
+    """From the op on, each the only reader of the last: some on the statistic, one that scales the row, and gains."""
     source = op.inputs[0]
     is_plain = _is_sum_of_squares(op) if isinstance(op, cudnn.ReduceOp) else not op.port("bias")
     if not is_plain or op.axes != (source.rank - 1,) or source.dtype not in (BF16, F32):

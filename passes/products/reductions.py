@@ -34,7 +34,7 @@ class _Way:
 
 def move_reductions(block: Block, gate: Gate) -> bool:
     reductions = [op for op in block.ops if isinstance(op, cudnn.ReduceOp) and not is_amax(op)]
-    return any([_move(op, gate) for op in reductions])
+    return sum(_move(op, gate) for op in reductions) > 0
 
 
 def _move(op: cudnn.ReduceOp, gate: Gate) -> bool:

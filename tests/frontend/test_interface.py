@@ -149,11 +149,11 @@ knob_type: NOT_SET=0 SWIZZLE=1 TILE_SIZE=2 EDGE=3 MULTIPLY=4 SPLIT_K_BUF=5 TILEK
     SCHED_POLICY=1000 PACK_GQA=1001 SPLIT_KV=1002 PIPELINE_ARCH=1003 MMA_TILE_M=1004 MMA_TILE_N=1005 MMA_TILE_K=1006
     CTA_GROUP=1007 WARPS_M=1008 WARPS_N=1009 CLUSTER_K_REDUCE=1010 KV_CHUNK_SPLIT=1011 SPLIT_KV_RUNTIME=1012
     PINGPONG=2000 SLABS=2001 LANES=2002 ROW_THREADS=2003 UNROLL=2004 RESIDENT=2005 ACROSS=2006 PAIRED=2007
-    ROW_LANES=2100 STAGED=2101
+    ROW_LANES=2008 STAGED=2009
 """
 TEMPLATE_KNOB_NAMES = """
 gemm: tile_m=TILE_M tile_n=TILE_N pingpong=PINGPONG cluster_m=TILE_CGA_M cluster_n=TILE_CGA_N stages=STAGES
-    slabs=SLABS group=SWIZZLE tile_k=TILEK paired=PAIRED
+    slabs=SLABS group=SWIZZLE tile_k=TILEK paired=PAIRED rows=TILE_ROWS swap=SWAP_AB splits=SPLIT_K_SLC
 chain: chunk=TILE_N groups=TILE_ROWS stages=STAGES pingpong=PINGPONG
 matmul: tile=TILE_SIZE
 loop: threads=BLOCK_SIZE lanes=LANES row_threads=ROW_THREADS unroll=UNROLL resident=RESIDENT across=ACROSS
@@ -204,7 +204,7 @@ def test_enums_keep_their_names_and_integers():
 def test_engines_keep_their_ids_and_knobs():
     assert ENGINE_IDS == {"gemm": 30000, "matmul": 30001, "loop": 30002, "chain": 30003}
     assert (CUDNN_CHOOSES, knobs.SPLIT) == (-1, 30100)
-    found = {name: {key: each.public_name for key, each in own.items()} for name, own in TEMPLATE_KNOBS.items()}
+    found = {name: {key: each.public_name for key, each in own.items()} for name, own in TEMPLATE_KNOBS.items() if own}
     assert found == assignments(TEMPLATE_KNOB_NAMES)
 
 

@@ -38,12 +38,13 @@ def linear(**more):
     return case
 
 
-def gated():
+def gated(shares_rows=False):
     case = Example()
     g, (a, x), (b, w), (c, v) = case.graph, case.draw(1, 96, 64), case.draw(1, 64, 128), case.draw(1, 64, 128)
+    d, y = (a, x) if shares_rows else case.draw(1, 96, 64)
     case.output, case.expected = (
-        g.mul(g.swish(g.matmul(a, b)), g.matmul(a, c)).set_output(True),
-        F.silu(x @ w) * (x @ v),
+        g.mul(g.swish(g.matmul(a, b)), g.matmul(d, c)).set_output(True),
+        F.silu(x @ w) * (y @ v),
     )
     return case
 
@@ -71,9 +72,10 @@ def test_our_kernel_leads_for_a_matmul_and_cudnn_for_a_convolution():
         case.run()
 
 
-def test_two_products_are_split():
-    case = gated()
-    assert [(each.engine, each.template) for each in case.graph.explain().dispatches] == [("cutedsl", "gemm")] * 2
+@pytest.mark.parametrize(("shares_rows", "kernels"), [(False, 2), (True, 1)])
+def test_two_products_are_one_kernel_if_they_share_their_rows(shares_rows, kernels):
+    case = gated(shares_rows)
+    assert [(each.engine, each.template) for each in case.graph.explain().dispatches] == [("cutedsl", "gemm")] * kernels
     case.run()
 
 
@@ -111,7 +113,7 @@ def test_knobs_reach_our_template():
     case.graph.create_execution_plan(ENGINE_IDS["gemm"], knobs)
     assert case.graph.explain().dispatches[0].knobs.items() >= {"tile_m": 128, "tile_n": 64, "stages": 3}.items()
     case.run()
-    with pytest.raises(cudnn.cudnnGraphNotSupportedError, match="multiples of 32"):
+    with pytest.raises(cudnn.cudnnGraphNotSupportedError, match="multiples of 16"):
         case.graph.create_execution_plan(ENGINE_IDS["gemm"], {KNOB.TILE_N: 33})
 
 

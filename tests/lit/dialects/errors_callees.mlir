@@ -212,9 +212,10 @@ kernel.matmul @k() {buffers = [], sizes = 4, dtype = f16, lhs_k_major = true, rh
 cudnn.graph @main() {
   cudnn.return()
 }
+// CHECK: error: invalid: {{.*}}errors_callees.mlir:[[# @LINE + 1]]: kernel.gemm: arith.subf needs a reduction's outcome at every point
 kernel.gemm @k() {buffers = [f16, f16, f32], sizes = 32, family = "sm90", a_k_major = true, b_k_major = true, tiled = [], tile_m = 128, tile_n = 64, stages = 2} epilogue(%b: i64, %r: i64, %c: i64, %sum: f32) {
-  // CHECK: error: invalid: {{.*}}errors_callees.mlir:[[# @LINE + 1]]: scalar.reduce: kernel.matmul has no reductions
   %v = scalar.reduce(%sum) {combine = "addf"} : f32
+  %w = arith.subf %sum, %v : f32
   scalar.yield()
 }
 
@@ -253,7 +254,7 @@ kernel.gemm @k() {buffers = [f16, f16, f32], sizes = 32, family = "sm90", a_k_ma
 cudnn.graph @main() {
   cudnn.return()
 }
-// CHECK: error: invalid: {{.*}}errors_callees.mlir:[[# @LINE + 1]]: kernel.gemm: {{lacks the tiled buffers' strides|its sizes start with}}
+// CHECK: error: invalid: {{.*}}errors_callees.mlir:[[# @LINE + 1]]: kernel.gemm: lacks some buffers' strides
 kernel.gemm @k() {buffers = [f16, f16, f32], sizes = 9, family = "sm90", a_k_major = true, b_k_major = true, tiled = [2], tile_m = 128, tile_n = 64, stages = 2} epilogue(%b: i64, %r: i64, %c: i64, %sum: f32) {
   scalar.yield()
 }
@@ -273,7 +274,7 @@ kernel.gemm @k() {buffers = [f16, f16, f32], sizes = 32, family = "sm90", a_k_ma
 cudnn.graph @main() {
   cudnn.return()
 }
-// CHECK: error: invalid: {{.*}}errors_callees.mlir:[[# @LINE + 1]]: kernel.gemm: clusters go up to
+// CHECK: error: invalid: {{.*}}errors_callees.mlir:[[# @LINE + 1]]: kernel.gemm: clusters have 2 blocks
 kernel.gemm @k() {buffers = [f16, f16, f32], sizes = 32, family = "sm90", a_k_major = true, b_k_major = true, tiled = [], tile_m = 128, tile_n = 64, stages = 2, cluster_m = 64} epilogue(%b: i64, %r: i64, %c: i64, %sum: f32) {
   scalar.yield()
 }
