@@ -120,10 +120,8 @@ def _prologue(dispatch: DispatchOp, own: Products) -> Block:
 
 def _tiled_results(own: Products) -> dict[str, tuple[int, ...]]:
     """The results whose rows or columns are the product's. Adds their strides to the sizes."""
-    (batch, m, n, _), found = (
-        own.contraction.extents,
-        dict.fromkeys(("tiled", "unaligned", "turned"), tuple[int, ...]()),
-    )
+    batch, m, n, _ = own.contraction.extents
+    found: dict[str, tuple[int, ...]] = {"tiled": (), "unaligned": (), "turned": ()}
     probe = Body(Arguments([]), (batch, m, n))
     probe.define(own.domain.point, own.contraction.result(*probe.indices))
     for buffer, (value, stored) in enumerate(zip(own.results, own.stored, strict=True), own.first_result):

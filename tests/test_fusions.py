@@ -75,9 +75,9 @@ def expert_inputs(rows):
         (experts, expert_inputs),
     ],
 )
-def test_one_compile_serves_every_size(function, inputs, device, options):
-    compiled = torch.compile(function, backend="cudnnc", fullgraph=True, dynamic=True, options=options)
-    for rows in (11, 700, 130):
+def test_sizes_may_be_symbolic(function, inputs, device, options):
+    compiled = torch.compile(function, backend="cudnnc", fullgraph=True, options=options)
+    for rows in (11, 700, 130, 4):  # the second call makes the sizes that changed symbolic
         check(compiled, function, inputs(rows), device)
 
 

@@ -53,11 +53,11 @@ class Share:
         self.first_column, self.leads_row = (lane & 3) * (1 if op.interleaved else 2), (lane & 3) == 0
         self.per_band = op.products * op.tiling.warp_columns // 2
         self.registers = range(len(tops) * self.per_band)
-        places = [
-            (band, start) for start in range(0, op.tiling.warp_columns, slab_columns(op)) for band in range(len(tops))
+        self.slabs = [
+            Slab(top, start, self._runs(band, start))
+            for start in range(0, op.tiling.warp_columns, slab_columns(op))
+            for band, top in enumerate(tops)
         ]
-        places = sorted(places) if op.partner else places  # neighbours share their partners, or else their side loads
-        self.slabs = [Slab(tops[band], start, self._runs(band, start)) for band, start in places]
 
     def _runs(self, band: int, start: int) -> tuple[Run, ...]:
         op = self.op

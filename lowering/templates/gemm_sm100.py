@@ -91,7 +91,7 @@ class Sm100Loop(MainLoop):
         op, count = block.op, block.op.tiling.accumulators
         super().__init__(block, releases=1 if op.paired else op.tiling.sharers)
         self.accumulators = Ring(block.words(2 * count), count, CONSUMER_WARPS * (1 + op.paired), cluster=1)
-        self.fragment_registers = 128 if any(each.op.partner for each in block.problems) else 32 * op.products
+        self.fragment_registers = 176 if any(each.op.partner for each in block.problems) else 32 * op.products
         self.rings.append(self.accumulators)
         self.address = cute.recast_ptr(block.words(1), dtype=Int32)
 
