@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from contextlib import nullcontext
 from functools import partial
 
 import torch
@@ -13,6 +14,7 @@ from peers import COMPILERS, peer_calls
 from rich.console import Console
 from rich.table import Table
 from timing import wall_us
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._pytree import tree_leaves
 from workloads import WORKLOADS
 
@@ -38,15 +40,28 @@ def peak_mb(call):
     return (torch.cuda.max_memory_allocated() - before) / 1e6
 
 
-def measure(name, peers, milliseconds):
+def distance(got, expected):
+    """For indices, the share that differs. Eager rounds its scores, and so picks a few others."""
+    if not got.is_floating_point():
+        return (got != expected).float().mean()
+    return (got.float() - expected.float()).norm() / expected.float().norm()
+
+
+def contenders(name, peers):
+    """Each is compiled, and ours is checked."""
     torch.manual_seed(0)
     workload = WORKLOADS[name]
     function, args = workload.build("cuda")
     ours = partial(torch.compile(function, dynamic=False, backend="cudnnc", options={"strict": True}), *args)
     for got, expected in zip(tree_leaves(ours()), tree_leaves(function(*args)), strict=True):
-        error = (got.float() - expected.float()).norm() / expected.float().norm()
-        assert error < 0.03, f"{name} is {error:.3f} off eager"
+        assert (error := distance(got, expected)) < 0.03, f"{name} is {error:.3f} off eager"
     calls = {"cudnnc": ours, **peer_calls(peers, workload.kind, function, args)}
+    for call in calls.values():
+        call()
+    return calls
+
+
+def measure(name, calls, milliseconds):
     gpu = interleaved_us({peer: captured(call) for peer, call in calls.items()}, milliseconds=milliseconds)
     return {
         "name": name,
@@ -55,7 +70,7 @@ def measure(name, peers, milliseconds):
         "wall_us": {peer: round(wall_us(call), 1) for peer, call in calls.items()},
         "peak_mb": {peer: round(peak_mb(call), 1) for peer, call in calls.items()},
         "kernels": [],
-    }, ours
+    }, calls["cudnnc"]
 
 
 def show(rows):
@@ -86,10 +101,11 @@ def main():
     rows = []
     for name in options.names:
         if not torch.cuda.is_available():
-            report = fx.compile(*WORKLOADS[name].build("cpu"), strict=True).report
+            with FakeTensorMode() if name in LAYERS else nullcontext():
+                report = fx.compile(*WORKLOADS[name].build("cpu"), strict=True).report
             print(f"{name}: built {len(report.dispatches)} dispatch(es); there is no GPU to time them on")
             continue
-        rows.append(measure(name, options.peers.split(","), options.milliseconds))
+        rows.append(measure(name, contenders(name, options.peers.split(",")), options.milliseconds))
     for row, call in rows:  # last, since the profiler slows every later launch
         row["kernels"] = kernels_of(call)
         if options.json:
