@@ -13,8 +13,9 @@ from ..dialects.sizes import Size, Sizes, divisor, dot, hint, round_up
 from ..dialects.target import Target
 from ..dialects.tensor import VECTOR_BYTES, Tensor
 from ..dialects.tilings import PROVEN_FAMILIES, Tiling
-from ..passes.domain import anchor_of, branches_of
+from ..passes.domain import anchor_of
 from ..passes.engines import gemm
+from ..passes.epilogues import branches_of
 from ..passes.rewriting import returned
 from .bodies.addressing import Arguments, Body, coefficients
 from .calls import Lowered

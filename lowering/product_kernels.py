@@ -13,7 +13,8 @@ from ..dialects.dtypes import I32, DType, accumulator
 from ..dialects.sizes import Size, Sizes, dot, hint, product
 from ..dialects.target import Target
 from ..dialects.tensor import tensor_of
-from ..passes.domain import domain_of, partner_of
+from ..passes.domain import domain_of
+from ..passes.epilogues import partner_of
 from ..passes.rewriting import returned
 from .bodies.addressing import Arguments, Body
 from .bodies.elements import Elements

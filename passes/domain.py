@@ -1,8 +1,6 @@
 """The points that one kernel iterates over, and which element of each fused value belongs to a point."""
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property, reduce
+from collections.abc import Iterable
 
 from xdsl.ir import Operation, SSAValue
 
@@ -27,7 +25,6 @@ ELEMENTWISE = (
     cudnn.GatherOp,
 )
 """The ops that a scalar body can compute at any index."""
-_MOST_STEPS_TO_PRODUCT = 32
 
 
 class Domain:
@@ -103,46 +100,6 @@ def is_amax(op: Operation) -> bool:
     return isinstance(source, cudnn.PointwiseOp) and source.mode == "abs" and source.output.dtype in (F16, BF16, F32)
 
 
-@dataclass(frozen=True)
-class Epilogue:
-    """The matrix products a few elementwise steps before some values. Each step comes after what it reads."""
-
-    products: list[cudnn.AnyMatmul]
-    steps: list[Operation]
-
-    @cached_property
-    def latest(self) -> cudnn.AnyMatmul:
-        """The one whose kernel would compute the values."""
-        return reduce(lambda one, other: other if one.is_before_in_block(other) else one, self.products)
-
-    @cached_property
-    def domain(self) -> Domain:
-        return _pin_all(Domain.around(self.latest), self.steps)
-
-
-def epilogue_before(values: Iterable[SSAValue]) -> Epilogue | None:
-    products: dict[cudnn.AnyMatmul, None] = {}
-    steps: list[Operation] = []
-    seen: set[Operation] = set()
-
-    def visit(values: Iterable[SSAValue]) -> None:
-        for source in (value.owner for value in values):
-            is_step = isinstance(source, cudnn.PointwiseOp | cudnn.BijectiveViewOp) and source not in seen
-            if isinstance(source, cudnn.AnyMatmul):
-                products[source] = None
-            elif is_step and isinstance(source, Operation) and len(seen) < _MOST_STEPS_TO_PRODUCT:
-                seen.add(source)
-                visit(source.operands)
-                steps.append(source)
-
-    visit(values)
-    return Epilogue([*products], steps) if products else None
-
-
-def is_amax_of_product(op: Operation) -> bool:
-    return is_amax(op) and epilogue_before(op.operands) is not None
-
-
 def holds_pairs(domain: Domain, value: SSAValue, distance: int) -> bool:
     """Whether a GEMM's thread that has one element of the value also has the one at `column xor distance`."""
     width, column = tensor_of(value).shape[-1], domain.point[-1]
@@ -150,7 +107,7 @@ def holds_pairs(domain: Domain, value: SSAValue, distance: int) -> bool:
     return in_row and distance in PARTNERS and divisor(width) % (2 * distance) == 0
 
 
-def _pin_all(domain: Domain, ops: Iterable[Operation]) -> Domain:
+def pin_all(domain: Domain, ops: Iterable[Operation]) -> Domain:
     for op in ops:
         if isinstance(op, cudnn.AnyMatmul):
             domain.pin(op, domain.point)
@@ -167,7 +124,7 @@ def domain_of(ops: list[Operation], results: list[SSAValue]) -> Domain:
     """The domain of a dispatch that the partitioner made, with every result pinned."""
     anchor = anchor_of(ops)
     domain = Domain.around(anchor) if isinstance(anchor, cudnn.TensorOp) else Domain(tensor_of(results[0]).shape)
-    _pin_all(domain, (op for op in ops if op is not anchor))
+    pin_all(domain, (op for op in ops if op is not anchor))
     for value in results:
         is_total = isinstance(value.owner, Operation) and is_amax(value.owner)
         if value not in domain.pinned and not is_total and not isinstance(anchor, cudnn.ScatterOp):  # it is independent
@@ -175,27 +132,3 @@ def domain_of(ops: list[Operation], results: list[SSAValue]) -> Domain:
                 raise InvalidError(f"a kernel over {list(domain.shape)} cannot also return {tensor_of(value)}", ops[-1])
             domain.pinned[value] = domain.point
     return domain
-
-
-def branches_of(ops: Sequence[Operation]) -> list[list[Operation]]:
-    """The ops of a GEMM's dispatch, in sets whose products never meet. Free ops may be in several."""
-    products: dict[Operation, frozenset[Operation]] = {}
-    sets: list[frozenset[Operation]] = []
-    for op in (op for op in ops if op.results):
-        own = frozenset([op] if isinstance(op, cudnn.AnyProduct) else ())
-        own = products[op] = own.union(*(products.get(value.owner, ()) for value in op.operands))  # pyright: ignore[reportArgumentType, reportCallIssue]
-        if own and not any(own <= each for each in sets):
-            sets = [*(each for each in sets if not each & own), own.union(*(each for each in sets if each & own))]
-    branches: list[list[Operation]] = []
-    for each in sets:
-        needed: set[object] = {op for op, own in products.items() if own & each}
-        for op in reversed(products):
-            needed.update(value.owner for value in op.operands if op in needed)
-        branches.append([op for op in products if op in needed])
-    return sorted(branches, key=lambda branch: ops.index(anchor_of(branch) or branch[0]))
-
-
-def partner_of(ops: Collection[Operation]) -> int:
-    """The widest distance at which a GEMM's ops exchange the columns of its products, or 0."""
-    exchanges = ((op, epilogue_before(op.operands)) for op in ops if isinstance(op, cudnn.ExchangeOp))
-    return max((op.distance for op, found in exchanges if found and found.latest in ops), default=0)

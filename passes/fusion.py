@@ -8,50 +8,32 @@ more than storing it, in which case it gets a group of its own.
 import itertools
 import math
 from collections.abc import Iterator
-from copy import copy
-from dataclasses import dataclass, field
 
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from ..dialects import cudnn
 from ..dialects.sizes import hint
 from ..dialects.tensor import is_known, tensor_of
-from ..dialects.tilings import MOST_PRODUCTS
-from .domain import Domain, epilogue_before, is_amax, is_amax_of_product, is_anchor, partner_of
-from .engines import Gate, Verdict
+from .domain import Domain, is_amax, is_anchor
+from .engines import Gate
 from .engines.base import work_of
-from .engines.gemm import MOST_REDUCTIONS
-from .products.operands import are_alike, are_siblings, interleaved_source, suits_prologue
+from .epilogues import is_amax_of_product
+from .groups import Group, Grouping
+from .products.merging import has_room, merge_siblings, share_launches
+from .products.operands import suits_prologue
 from .rewriting import views_above
 from .splitting import MOST_CONCATENATED
 
 MOST_FUSED_OPS = 64
 CHEAP_WORK = 12
 """Up to this many instructions an element, computing a value again beats a trip through memory."""
-_MOST_BRANCHES = 4
 _WORK_OF_A_LAUNCH = 30_000_000
 
 
-@dataclass(eq=False)
-class Group:
-    anchor: Operation
-    verdict: Verdict
-    domain: Domain | None
-    rank: float
-    """A group reads only from groups of lower rank, so joining one never closes a cycle."""
-    ops: dict[Operation, None] = field(default_factory=dict[Operation, None])
-    reads: dict[SSAValue, None] = field(default_factory=dict[SSAValue, None])
-    """Values in memory, or views of them."""
-
-
-class Fusion:
+class Fusion(Grouping):
     def __init__(self, block: Block, gate: Gate) -> None:
-        self.gate = gate
-        self.groups: dict[Group, None] = {}
-        """Those that an anchor opened, in order."""
-        self.home: dict[SSAValue, Group] = {}
-        self.stored: set[SSAValue] = set()
-        self._ranks, self._order = itertools.count(), {op: position for position, op in enumerate(block.ops)}
+        super().__init__(block)
+        self.gate, self._ranks = gate, itertools.count()
         self._leaving = {views_above(value)[0] for op in block.ops for value in _leaving_operands(op)}
         self._feeds_rows = _feeders_of_rows(block)
         for op in block.ops:
@@ -63,33 +45,7 @@ class Fusion:
         # Later values go first, so that the earlier ones which they are made from can share their kernels.
         for value in (result for op in reversed(block.ops) for result in op.results if result in self._leaving):
             self._store(value)
-        self._share_launches()
-
-    def _share_launches(self) -> None:
-        """Products of one A that never meet, such as Q, K and V, still take one launch and fill its waves together."""
-        shared: dict[SSAValue, list[list[Group]]] = {}
-        for group in sorted(filter(_may_share_launch, self.groups), key=lambda group: group.rank):
-            sets = shared.setdefault(group.anchor.operands[0], [])
-            sources = (self.home.get(views_above(value)[0]) for value in group.reads)
-            latest = max((source.rank for source in sources if source), default=-1)
-            able = (own for own in sets if own[0].rank > latest and are_alike(own[0].anchor, group.anchor))
-            if own := next((own for own in able if len(own) < _MOST_BRANCHES), None):
-                own.append(group)
-            else:
-                sets.append([group])
-            group.rank = own[0].rank if own else group.rank
-        for first, *others in (own for sets in shared.values() for own in sets):
-            for other in others:
-                self._absorb(first, other)
-
-    def _absorb(self, group: Group, other: Group) -> None:
-        group.anchor = min(group.anchor, other.anchor, key=self._order.__getitem__)
-        group.ops, group.reads = group.ops | other.ops, group.reads | other.reads
-        self.home |= dict.fromkeys(self._values_of(other), group)
-        del self.groups[other]
-
-    def _values_of(self, group: Group) -> list[SSAValue]:
-        return [value for op in group.ops for value in op.results if self.home.get(value) is group]
+        share_launches(self)
 
     def _is_unwieldy(self, op: Operation) -> bool:
         """Whether a free op must be stored now, so that no body grows without bound."""
@@ -101,7 +57,7 @@ class Fusion:
         domain = Domain.around(anchor) if isinstance(anchor, cudnn.TensorOp) else None
         group = Group(anchor, self.gate.choose(anchor), domain, next(self._ranks))
         self.groups[group] = None
-        if _is_gemm(group):
+        if group.is_gemm:
             self._take_prologue(group)
         self._add(group, anchor, take_sources=isinstance(anchor, cudnn.RowOp))
 
@@ -113,33 +69,6 @@ class Fusion:
             group.ops |= dict.fromkeys([op, *views])
             for operand in op.operands:
                 self._compute(group, operand)
-
-    def _merge_siblings(self, group: Group, op: Operation) -> None:
-        """Takes in the earlier products of the same A that the op needs at its points, if nothing reads them yet."""
-        for other in dict.fromkeys(self.home[operand] for operand in op.operands if operand in self.home):
-            if other is group or not _is_gemm(group) or not self._can_wait(other) or other.rank > group.rank:
-                continue
-            both = [inner for each in (other, group) for inner in each.ops if is_anchor(inner)]
-            if (
-                len(both) > MOST_PRODUCTS
-                or partner_of([*group.ops, *other.ops])
-                or not all(are_siblings(group.anchor, inner) for inner in both)
-            ):
-                continue
-            assert group.domain and other.domain
-            domain, a = copy(group.domain), group.anchor.operands[0]
-            domain.pinned = group.domain.pinned | other.domain.pinned
-            if domain.position(op) is not None and (a in other.reads) == (a in group.reads):
-                group.domain = domain
-                self._absorb(group, other)
-                self._load_interleaved(group, both)
-
-    def _load_interleaved(self, group: Group, products: list[Operation]) -> None:
-        if source := interleaved_source(products):
-            for weights in (product.operands[1] for product in products):
-                assert isinstance(weights.owner, Operation)
-                group.ops[weights.owner] = group.reads.pop(weights)
-            group.reads[source] = None
 
     def _store(self, value: SSAValue) -> None:
         """Make sure that the memory behind this value is written."""
@@ -158,10 +87,7 @@ class Fusion:
         if not homes or not isinstance(op, cudnn.TensorOp):
             return False
         newest, *older = sorted(homes, key=lambda group: -group.rank)
-        return any(self._join_group(g, op, homes[g]) for g in (newest, *older) if g is newest or self._can_wait(g))
-
-    def _can_wait(self, group: Group) -> bool:
-        return _is_gemm(group) and group in self.groups and self.stored.isdisjoint(self._values_of(group))
+        return any(self._join_group(g, op, homes[g]) for g in (newest, *older) if g is newest or self.can_wait(g))
 
     def _join_group(self, group: Group, op: cudnn.TensorOp, chained: SSAValue) -> bool:
         if group.domain is None or not is_anchor(group.anchor) or len(group.ops) >= MOST_FUSED_OPS:
@@ -169,23 +95,19 @@ class Fusion:
         if isinstance(op, cudnn.PointwiseOp) and not isinstance(group.anchor, cudnn.RowOp | cudnn.SortOp):
             if op.result in self._feeds_rows:
                 return False  # the row kernel reads these operands anyway, and stores less
-            self._merge_siblings(group, op)
+            merge_siblings(self, group, op)
         domain, position = group.domain, group.domain.position(op)
-        is_total = _is_gemm(group) and is_amax(op) and chained in domain.pinned and chained not in domain.reduced
+        is_total = group.is_gemm and is_amax(op) and chained in domain.pinned and chained not in domain.reduced
         if (position is None and not is_total) or not group.verdict.engine.fuses(group.anchor, op, chained):
             return False
-        if isinstance(op, cudnn.ReducePartsOp):
-            lengths = [inner.length for inner in (*group.ops, op) if isinstance(inner, cudnn.ReducePartsOp)]
-            if not _is_gemm(group) or len(lengths) > MOST_REDUCTIONS or len(set(lengths)) > 1:
-                return False
-        if isinstance(op, cudnn.ExchangeOp) and not _may_exchange(group, op):
+        if not has_room(group, op):
             return False
         others = [operand for operand in op.operands if operand not in domain.pinned]
         sources = {source for other in others for source in self._free_tree(other)[1] if source in self.home}
         own = (source for source in sources if source.owner in group.ops and source not in domain.pinned)
         sources -= {source for source in own if not isinstance(source.owner, cudnn.RowOp)}  # computed again
         if late := [self.home[source] for source in sources if self.home[source].rank >= group.rank]:
-            if group in late or not self._can_wait(group):
+            if group in late or not self.can_wait(group):
                 return False
             group.rank = next(self._ranks)
         if position is not None:
@@ -257,7 +179,7 @@ class Fusion:
             and not isinstance(group.anchor, cudnn.AnyProduct)
         ):
             return False
-        is_per_row = _is_gemm(group) and tensor_of(value).shape[-1:] == (1,) != group.domain.shape[-1:]
+        is_per_row = group.is_gemm and tensor_of(value).shape[-1:] == (1,) != group.domain.shape[-1:]
         return is_per_row or _reader_count(value) == 1 or self._is_cheap(value)
 
     def _is_cheap(self, value: SSAValue) -> bool:
@@ -278,21 +200,6 @@ class Fusion:
                 ops.add(op)
                 pending += op.operands
         return ops, sources
-
-
-def _is_gemm(group: Group) -> bool:
-    return group.verdict.engine.name == "gemm"
-
-
-def _may_exchange(group: Group, op: cudnn.ExchangeOp) -> bool:
-    """An epilogue has one product's sums at one other column."""
-    products = sum(isinstance(inner, cudnn.AnyMatmul) for inner in group.ops)
-    return _is_gemm(group) and products == 1 and not partner_of(group.ops) and epilogue_before(op.operands) is not None
-
-
-def _may_share_launch(group: Group) -> bool:
-    is_plain = _is_gemm(group) and isinstance(group.anchor, cudnn.MatmulOp)
-    return is_plain and group.anchor.operands[0] in group.reads and sum(map(is_anchor, group.ops)) == 1
 
 
 def _is_number(value: SSAValue) -> bool:

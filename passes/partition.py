@@ -18,7 +18,8 @@ from .chains import merge_chains
 from .composites import decompose
 from .engines import Gate
 from .engines.base import Offer
-from .fusion import Fusion, Group
+from .fusion import Fusion
+from .groups import Group
 from .products import restate_around_products
 from .rewriting import erase, isolate, returned, views_above
 from .simplify import simplify
@@ -49,7 +50,7 @@ def partition(block: Block, gate: Gate) -> None:
         simplify(block)
         fusion = Fusion(block, gate)
     old = list(block.ops)
-    emitter = _Emitter(block, fusion, {op: position for position, op in enumerate(old)})
+    emitter = _Emitter(block, fusion)
     boundary = [op for op in old if not isinstance(op, cudnn.TensorOp | cudnn.AtenOp)]
     leaving = (views_above(operand)[0] for op in boundary for operand in op.operands)
     for group in _in_running_order([*fusion.groups, *(fusion.home[v] for v in leaving if v in fusion.home)], fusion):
@@ -94,8 +95,8 @@ def _in_running_order(wanted: Iterable[Group], fusion: Fusion) -> Iterator[Group
 
 
 class _Emitter:
-    def __init__(self, block: Block, fusion: Fusion, order: dict[Operation, int]) -> None:
-        self.block, self.fusion, self.order = block, fusion, order
+    def __init__(self, block: Block, fusion: Fusion) -> None:
+        self.block, self.fusion = block, fusion
         self.placed: dict[SSAValue, SSAValue] = {}
 
     def outside(self, value: SSAValue) -> SSAValue:
@@ -108,7 +109,7 @@ class _Emitter:
     def emit(self, group: Group) -> None:
         fusion, engine = self.fusion, group.verdict.engine
         members = [
-            op for op in sorted(group.ops, key=self.order.__getitem__) if group.reads.keys().isdisjoint(op.results)
+            op for op in sorted(group.ops, key=fusion.order.__getitem__) if group.reads.keys().isdisjoint(op.results)
         ]
         results = [r for op in members for r in op.results if r in fusion.stored and fusion.home[r] is group]
         if isinstance(group.anchor, cudnn.AtenOp | cudnn.CompositeOp) and engine.name != "gemm":

@@ -15,7 +15,8 @@ from ..dialects.dtypes import F32, accumulator
 from ..dialects.legality import Level
 from ..dialects.sizes import product
 from ..dialects.tensor import tensor_of
-from .domain import epilogue_before, is_amax
+from .domain import is_amax
+from .epilogues import epilogue_before
 from .rewriting import erase, erase_unused
 from .splitting import split_concatenation, split_norm, split_reduction
 

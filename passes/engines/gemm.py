@@ -13,7 +13,8 @@ from ...dialects.sizes import bounds, hint, product, round_up
 from ...dialects.target import Target
 from ...dialects.tensor import tensor_of
 from ...dialects.tilings import SHARED_BYTES, Tiling
-from ..domain import branches_of, is_amax, partner_of
+from ..domain import is_amax
+from ..epilogues import branches_of, partner_of
 from .base import LAUNCH_SECONDS, Capabilities, Engine, Knobs, Offer, work_of
 from .gemm_costs import Problem, estimate_seconds
 from .gemm_tiles import tilings_for

@@ -14,9 +14,9 @@ from ...dialects.builder import GraphBuilder
 from ...dialects.dtypes import BF16, F32
 from ...dialects.sizes import hint
 from ...dialects.tensor import tensor_of
-from ..domain import epilogue_before
 from ..engines import Gate
 from ..engines.gemm import best_span, problem_of
+from ..epilogues import epilogue_before
 from ..rewriting import erase_unused
 
 _MOST_STEPS = 8

@@ -12,8 +12,9 @@ from ...dialects import cudnn
 from ...dialects.builder import GraphBuilder
 from ...dialects.sizes import hint
 from ...dialects.tensor import tensor_of
-from ..domain import epilogue_before, holds_pairs
+from ..domain import holds_pairs
 from ..engines import Gate
+from ..epilogues import epilogue_before
 
 _MOST_STEPS = 16
 

@@ -14,10 +14,11 @@ from ...dialects.dtypes import F32, I32, I64, accumulator
 from ...dialects.sizes import Size, hint, product
 from ...dialects.tensor import tensor_of
 from ..composites.reductions import join_parts
-from ..domain import Domain, epilogue_before, is_amax
+from ..domain import Domain, is_amax
 from ..engines import Gate
 from ..engines.base import work_of
 from ..engines.gemm import best_span, problem_of
+from ..epilogues import epilogue_before
 from ..rewriting import erase
 
 _MOST_STEPS = 32
