@@ -29,15 +29,14 @@ class _Loader:
     def __init__(self, block: Block, problem: Problem, ring: Ring) -> None:
         self.op, self.block, self.problem, self.ring = problem.op, block, problem, ring
         self.operands, self.sweeps = operands_of(self.op), self.op.tiling.reductions > 0 and not self.op.computed
-        self._policies = [self._policy(side) for side in range(2)]
 
-    def _policy(self, side: int) -> Int64:
-        """If one tile spans the other factor, this one is read once, and should not push all else out of L2."""
-        op, (batch, m, n) = self.op, self.problem.sizes[:3]
-        if op.groups or op.tiling.reductions:
-            return Int64(_EVICT_FIRST if side and op.rows else _EVICT_NORMAL)
-        is_spanned = m <= op.tiling.height * op.cluster_m if side else n <= op.tile_n * op.cluster_n
-        return Int64(select(is_spanned & (batch == 1), Int64(_EVICT_FIRST), Int64(_EVICT_NORMAL)))
+    def _policies(self, tile: Tile) -> list[Int64]:
+        """For A and for B. What is read only once should not push all else out of L2."""
+        op, (batch, _, n) = self.op, self.problem.sizes[:3]
+        spans_columns = (n <= op.tile_n * op.cluster_n) & (batch == 1)
+        return [
+            Int64(select(once, Int64(_EVICT_FIRST), Int64(_EVICT_NORMAL))) for once in (spans_columns, tile.spans_rows)
+        ]
 
     def load_tile(self, tile: Tile, stage: Int32, phase: Int32, top: Int32, batch: Int32, held: Int32) -> list[Value]:
         """The last `held` stages that were loaded have the rows of A at `top` and `batch`."""
@@ -46,7 +45,7 @@ class _Loader:
             operand.partition(own, pointer, problem.sizes, tile, ranks)
             for operand, own, pointer in zip(self.operands, problem.described.operands, self.block.stages, strict=True)
         ]
-        lacks_a = True
+        lacks_a, self.policies = True, self._policies(tile)
         if self.sweeps:
             before, top, batch = (top, batch), tile.top, self.operands[0].batch_of(0, problem.sizes, tile)
             repeats = (before[0] == top) & (before[1] == batch) & (divide(Int32(self.op.stages), k_tiles)[1] == 0)
@@ -69,7 +68,7 @@ class _Loader:
             ring.expect(at, Int32(arriving))
         for operand, own in zip(self.operands, copies, strict=True):
             options = {"mcast_mask": operand.sharer_mask(self.problem.scheduler.ranks())} if operand.sharers > 1 else {}
-            options["cache_policy"] = self._policies[operand.side]
+            options["cache_policy"] = self.policies[operand.side]
             with when(lacks_a if operand is self.operands[0] else True):
                 for atom, stages, boxes in own:
                     cute.copy(atom, boxes[None, k], stages[None, at.stage], tma_bar_ptr=ring.full + at.stage, **options)

@@ -21,6 +21,8 @@ class Tile:
     bottom: Int32
     """The end of the matrix, or of the group."""
     left: Int32
+    spans_rows: Value
+    """Whether no other cluster reads the same part of B."""
 
 
 class Divisor(NamedTuple):
@@ -101,7 +103,8 @@ class Scheduler:
         )
         column, row = height.divide(in_band)
         row = (band * whole.value + row) * op.cluster_m + self.ranks()[0]
-        return Tile(batch, batch, row * op.tiling.height, self.m, self._left(band, column))
+        spans_rows = schedule.jobs == schedule.columns
+        return Tile(batch, batch, row * op.tiling.height, self.m, self._left(band, column), spans_rows)
 
     def _left(self, band: Int32, column: Int32) -> Int32:
         op, schedule = self.op, self.schedule
@@ -173,7 +176,9 @@ class GroupScheduler(Scheduler):
         above = band * schedule.band.value
         column, row = divide(in_band, lesser(following - first - above, schedule.band.value))
         top += (above + row) * self.op.tiling.height
-        return Tile(Int32(0), divide(group, self.matrices)[1], top, bottom, self._left(band, column))
+        return Tile(
+            Int32(0), divide(group, self.matrices)[1], top, bottom, self._left(band, column), following - first == 1
+        )
 
 
 def _running(own: Sequence[Int32], combine: Callable[[Int32, Int32], Int32]) -> list[Int32]:

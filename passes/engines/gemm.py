@@ -15,6 +15,7 @@ from ...dialects.tensor import tensor_of
 from ...dialects.tilings import SHARED_BYTES, Tiling
 from ..domain import is_amax
 from ..epilogues import branches_of, partner_of
+from ..rewriting import views_above
 from .base import LAUNCH_SECONDS, Capabilities, Engine, Knobs, Offer, work_of
 from .gemm_costs import Problem, estimate_seconds
 from .gemm_tiles import tilings_for
@@ -26,6 +27,7 @@ BLOCK_SCALES_FROM = 100
 MOST_GROUPS = 1024
 MOST_REDUCTIONS = 4
 SHORTEST_SPAN = 256
+_SIDE_INPUT_WORK = 3
 _PARTS_MUST_GAIN = 1.1
 """Each part starts and finishes its rows anew, which the cost model does not count."""
 
@@ -138,21 +140,35 @@ def _is_stored(fused: Sequence[Operation]) -> bool:
 
 def problem_of(anchor: cudnn.AnyMatmul, fused: Sequence[Operation]) -> Problem:
     """Several branches count as one wider product, with their mean work."""
-    *batch, m, _ = anchor.output.shape
-    firsts = [next(op for op in branch if isinstance(op, cudnn.AnyMatmul)) for branch in _branches(anchor, fused)]
-    n, sizes = sum(op.output.shape[-1] for op in firsts), {op.output.numel for op in firsts}
-    spans = [op.length or hint(n) for op in fused if isinstance(op, cudnn.ReducePartsOp)]
-    per_point = (op for op in fused if op.results and tensor_of(op.results[0]).numel in sizes)
-    work = sum(work_of(op) for op in per_point if not isinstance(op, cudnn.AnyMatmul)) + 3 * len(spans)
+    (*batch, m, _), branches = anchor.output.shape, _branches(anchor, fused)
+    firsts = [next(op for op in branch if isinstance(op, cudnn.AnyMatmul)) for branch in branches]
+    widths, a = tuple(hint(op.output.shape[-1]) for op in firsts), views_above(anchor.operands[0])[0].owner
+    parts = [op.length for op in fused if isinstance(op, cudnn.ReducePartsOp)]
     return Problem(
-        *map(hint, (product(batch), m, n, anchor.depth)),
-        work=(work + sum(bool(op.port("bias")) for op in (anchor, *fused) if isinstance(op, cudnn.MatmulOp)))
-        // len(firsts),
-        span=min([*spans, hint(n)]) if spans else 0,
+        *map(hint, (product(batch), m, sum(widths), anchor.depth)),
+        work=sum(_work_per_point(branch, first) for branch, first in zip(branches, firsts, strict=True)) // len(firsts),
+        span=min(parts[0] or widths[0], widths[0]) if parts else 0,
+        in_parts=any(parts),
         is_stored=_is_stored(fused),
         groups=hint(anchor.groups) if isinstance(anchor, cudnn.GroupedMatmulOp) else 0,
-        in_parts=any(op.length for op in fused if isinstance(op, cudnn.ReducePartsOp)),
+        widths=widths if len(widths) > 1 else (),
+        computes_a=anchor.operands[0].owner in fused and not isinstance(a, cudnn.GatherOp),
     )
+
+
+def _work_per_point(branch: list[Operation], first: cudnn.AnyMatmul) -> int:
+    """A side input that is more than a row or a column counts too."""
+    work, derived, line = 0, set[SSAValue](), max(map(hint, first.output.shape))
+    for op in branch:
+        if isinstance(op, cudnn.AnyMatmul):
+            work += bool(op.port("bias"))
+        elif derived.isdisjoint(op.operands):
+            continue
+        else:
+            sides = (tensor_of(value) for value in op.operands if value not in derived)
+            work += work_of(op) + _SIDE_INPUT_WORK * sum(hint(side.numel) > line for side in sides)
+        derived.update(value for value in op.results if tensor_of(value).numel == first.output.numel)
+    return work
 
 
 @lru_cache(1024)

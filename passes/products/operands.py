@@ -12,8 +12,8 @@ from ..rewriting import views_above
 
 _MOST_GATHERED_COLUMNS = 4096
 """Past so many, a copy of the rows costs less than loading them without TMA for each tile."""
-_MOST_COMPUTED_COLUMNS, _MOST_COMPUTED_WORK = 256, 24
-"""Within one tile, each element of A is computed once."""
+_MOST_COMPUTED_COLUMNS, _MOST_COMPUTED_WORK, _FEWEST_COMPUTED_ROWS = 128, 4, 1 << 14
+"""Two warps keep up with a kernel of its own only if they compute each element once, cheaply, and on every SM."""
 
 
 def are_siblings(first: Operation, second: Operation) -> bool:
@@ -72,6 +72,7 @@ def suits_prologue(product: Operation, ops: Collection[Operation], sources: Coll
     is_plain = all(isinstance(op, cudnn.PointwiseOp | cudnn.ConstantOp | cudnn.ReshapeOp | cudnn.SliceOp) for op in ops)
     in_rows = all((_known_strides(source) or (1,))[-1] == 1 for source in sources)
     is_light = columns <= _MOST_COMPUTED_COLUMNS and sum(map(work_of, ops)) <= _MOST_COMPUTED_WORK
+    is_light = is_light and hint(a.numel) >= _FEWEST_COMPUTED_ROWS * hint(product.depth)
     return (
         is_plain and in_rows and is_light and all(value.has_one_use() for value in (root, *(v.result for v in views)))
     )

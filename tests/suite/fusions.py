@@ -165,7 +165,7 @@ fusion(
 fusion(
     "prologue",
     lambda x, s, w: F.linear((x * s).relu().bfloat16(), w),
-    lambda: (rand(700, 200, dtype=F32), rand(200), weight(72, 200)),
+    lambda: (rand(16500, 200, dtype=F32), rand(200), weight(72, 200)),
 )
 
 
