@@ -15,6 +15,7 @@ from ..dialects.target import Target
 from ..dialects.tensor import tensor_of
 from ..passes.domain import domain_of
 from ..passes.epilogues import partner_of
+from ..passes.products.operands import interleaved_source
 from ..passes.rewriting import returned
 from .bodies.addressing import Arguments, Body
 from .bodies.elements import Elements
@@ -92,7 +93,8 @@ class Products:
         self.domain, self.contraction = domain_of(ops, list(self.results)), contraction_of(anchor)
         self.partner = partner_of(ops)
         weights = [op.operands[1] for op in self.products]
-        weights = [weights[0].owner.operands[0]] if isinstance(weights[0].owner, cudnn.SliceOp) else weights
+        weights = [source] if (source := interleaved_source(self.products)) else weights
+        dispatch.require(all(isinstance(each, BlockArgument) for each in weights), "weights must come from memory")
         factors = [anchor.operands[0], *weights, *anchor.operands[2 : len(anchor.ports)]]
         self.swapped, self.contraction = swapped, self.contraction.swapped() if swapped else self.contraction
         factors = factors[::-1] if swapped else factors

@@ -1,5 +1,6 @@
 """What follows a matrix product elementwise, and so could run in its kernel."""
 
+from collections import deque
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -28,24 +29,33 @@ class Epilogue:
     def domain(self) -> Domain:
         return pin_all(Domain.around(self.latest), self.steps)
 
+    @property
+    def own_steps(self) -> list[Operation]:
+        """Those that follow the latest product."""
+        return [step for step in self.steps if step.results[0] in self.domain.pinned]
 
-def epilogue_before(values: Iterable[SSAValue]) -> Epilogue | None:
+
+def epilogue_before(values: Sequence[SSAValue]) -> Epilogue | None:
+    """The nearest steps count, since a residual stream leads back to every product of a model."""
+    near: dict[Operation, None] = {}
+    pending = deque(value.owner for value in values)
+    while pending and len(near) < _MOST_STEPS_TO_PRODUCT:
+        if isinstance(op := pending.popleft(), cudnn.PointwiseOp | cudnn.BijectiveViewOp) and op not in near:
+            near[op] = None
+            pending += (value.owner for value in op.operands)
     products: dict[cudnn.AnyMatmul, None] = {}
-    steps: list[Operation] = []
-    seen: set[Operation] = set()
+    steps: dict[Operation, None] = {}
 
     def visit(values: Iterable[SSAValue]) -> None:
         for source in (value.owner for value in values):
-            is_step = isinstance(source, cudnn.PointwiseOp | cudnn.BijectiveViewOp) and source not in seen
             if isinstance(source, cudnn.AnyMatmul):
                 products[source] = None
-            elif is_step and isinstance(source, Operation) and len(seen) < _MOST_STEPS_TO_PRODUCT:
-                seen.add(source)
+            elif isinstance(source, Operation) and source in near and source not in steps:
                 visit(source.operands)
-                steps.append(source)
+                steps[source] = None
 
     visit(values)
-    return Epilogue([*products], steps) if products else None
+    return Epilogue([*products], [*steps]) if products else None
 
 
 def is_amax_of_product(op: Operation) -> bool:
@@ -75,3 +85,19 @@ def partner_of(ops: Collection[Operation]) -> int:
     """The widest distance at which a GEMM's ops exchange the columns of its products, or 0."""
     exchanges = ((op, epilogue_before(op.operands)) for op in ops if isinstance(op, cudnn.ExchangeOp))
     return max((op.distance for op, found in exchanges if found and found.latest in ops), default=0)
+
+
+def pointwise_after(op: Operation) -> set[Operation]:
+    """The pointwise ops a few elementwise steps after this one."""
+    seen: set[Operation] = set()
+    nearest = [op]
+    while nearest and len(seen) < _MOST_STEPS_TO_PRODUCT:
+        users = dict.fromkeys(use.operation for step in nearest for use in step.results[0].uses)
+        nearest = [user for user in users if isinstance(user, cudnn.PointwiseOp | cudnn.ViewOp) and user not in seen]
+        seen.update(nearest)
+    return {step for step in seen if isinstance(step, cudnn.PointwiseOp)}
+
+
+def meet(ops: Iterable[Operation]) -> bool:
+    """Whether some pointwise op needs them all."""
+    return bool(set[Operation].intersection(*map(pointwise_after, ops)))

@@ -17,7 +17,7 @@ from ..dialects.tensor import is_known, tensor_of
 from .domain import Domain, is_amax, is_anchor
 from .engines import Gate
 from .engines.base import work_of
-from .epilogues import is_amax_of_product
+from .epilogues import epilogue_before, is_amax_of_product
 from .groups import Group, Grouping
 from .products.merging import has_room, merge_siblings, share_launches
 from .products.operands import suits_prologue
@@ -230,11 +230,13 @@ def _reader_count(value: SSAValue) -> int:
 
 
 def _feeders_of_rows(block: Block) -> set[SSAValue]:
-    """The pointwise results that a reduction reads, directly or through other pointwise ops."""
+    """The pointwise results that a row kernel reads, directly or through others that no epilogue has to reduce."""
+    found = (epilogue_before(op.operands) for op in block.ops if isinstance(op, cudnn.ReducePartsOp))
+    claimed = {value for epilogue in found if epilogue for value in epilogue.domain.pinned}
     feeders: set[SSAValue] = set()
     for op in reversed(block.ops):
         if isinstance(op, cudnn.RowOp) and not is_amax_of_product(op):
             feeders.add(op.operands[0])
-        elif isinstance(op, cudnn.PointwiseOp) and op.result in feeders:
+        elif isinstance(op, cudnn.PointwiseOp) and op.result in feeders and op.result not in claimed:
             feeders.update(v for v in op.operands if tensor_of(v).shape == op.output.shape)
-    return feeders
+    return feeders - claimed

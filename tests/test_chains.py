@@ -76,7 +76,7 @@ def test_a_chain_is_tuned(stopwatch, file):  # noqa: F811
     stopwatch.judge = lambda plan: (
         seen.extend([] if plan in seen else [plan]) or (2.0 if seen.index(plan) == 2 else 9.0)
     )
-    inputs = layers((3000,), 32, 128, 32)()
+    inputs = layers((30000,), 32, 128, 32)()
     untuned, tuned = (fx.compile(mlp, inputs, autotune=each).report.dispatches for each in (False, True))
     assert records_in(file)[0]["microseconds"] == 2.0 and tuned[0].template == "chain"
     assert tuned[0].knobs != untuned[0].knobs

@@ -52,6 +52,23 @@ def test_a_norm_whose_outcome_is_returned_is_not_folded():
     assert planned(layer, (16384, 512), (512, 512), (512,), (512, 512))[0] == ["gemm", "loop", "gemm"]
 
 
+def test_norms_fold_along_a_residual_stream_that_ends_in_a_row_kernel():
+    def stack(h, gain, up, down):
+        for _ in range(24):
+            h = h + F.linear(F.linear(by_hand(h, gain), up).relu(), down)
+        return by_hand(h, gain)
+
+    assert planned(stack, (16384, 512), (512,), (1024, 512), (512, 1024))[0] == ["loop", *["gemm"] * 48, "loop"]
+
+
+@pytest.mark.parametrize("between", [F.gelu, lambda y: y.float().square(), lambda y: F.silu(y).view(64, 128, -1)])
+def test_the_gradient_of_a_maximum_finds_its_element(between, device, options):
+    x, w = on(device, (rand(8192, 64).requires_grad_(), weight(256, 64)))
+    compiled = fx.compile(lambda x, w: between(x @ w.T).amax(1), (x, w), **options)
+    (ours,), (eager,) = (torch.autograd.grad(y.sum(), x) for y in (compiled(x, w), between(x @ w.T).amax(1)))
+    assert (ours.float() - eager.float()).norm() < 0.15 * eager.float().norm()  # ties share the gradient
+
+
 def test_a_split_k_gives_the_same_bits_on_every_run(device, options):
     inputs = on(device, (rand(7, 8192), weight(512, 8192)))
     compiled = fx.compile(lambda x, w: F.linear(x, w).float(), inputs, **options)

@@ -265,7 +265,7 @@ def test_an_index_out_of_range_is_an_error():
         ({"knobs": {"gemm": {"group": 0}}}, InvalidError, "'group' cannot be 0"),
         ({"prefer": "triton"}, InvalidError, "gemm"),
         ({"knobs": {"gemm": {"tile_q": 1}}}, InvalidError, "tile_q"),
-        ({"knobs": {"gemm": {"tile_n": 100}}}, InvalidError, "multiples of 32"),
+        ({"knobs": {"gemm": {"tile_n": 100}}}, InvalidError, "multiples of 16"),
     ],
 )
 def test_bad_options_are_named(given, error, message):
@@ -301,7 +301,7 @@ def test_a_written_argument_may_not_share_memory_with_another(options, device):
 @pytest.mark.parametrize(("knobs", "message"), [({"lanes": 8}, "must divide"), ({"unroll": 1}, "must cover")])
 def test_knobs_that_would_change_the_result_are_refused(knobs, message):
     with pytest.raises(InvalidError, match=message):
-        fx.compile(lambda x: x.softmax(-1), (rand(4, 1001),), build=False, knobs={"loop": knobs})
+        fx.compile(lambda x: x.softmax(-1), (rand(4, 201),), build=False, knobs={"loop": knobs})
 
 
 def test_a_product_past_32_bit_extents_is_refused():

@@ -38,7 +38,9 @@ class Elements:
         """The element, in its dtype's working type. The index may be that of a larger shape which it broadcasts to."""
         key = (value, project(index, tensor_of(value).shape), guards)
         if key not in self.known:
-            self.known[key] = self._compute(*key)
+            element, dtype = self._compute(*key), tensor_of(value).dtype
+            rounds = dtype.is_half and not isinstance(value, BlockArgument) and _is_stored(value)
+            self.known[key] = self.body.convert(element, dtype, rounded=True) if rounds else element
         return self.known[key]
 
     def checked_index(self, op: cudnn.GatherOp | cudnn.ScatterOp, index: Sizes, guards: Guards = ALWAYS) -> Sizes:
@@ -218,6 +220,14 @@ class Elements:
         if op.log:
             return body.op("subf", shifted, body.op("log", total))
         return body.op("mulf", weight, body.op("divf", 1, body.select(unseen, 1, total) if op.safe else total))
+
+
+def _is_stored(value: SSAValue) -> bool:
+    """Then all readers must see it as memory holds it. The gradient of a maximum looks there for an equal element."""
+    users = (use.operation for use in value.uses)
+    return any(
+        isinstance(op, cudnn.ReturnOp) or (isinstance(op, cudnn.ViewOp) and _is_stored(op.result)) for op in users
+    )
 
 
 def _inside(index: Sizes, shape: Sizes) -> Guards:

@@ -98,7 +98,9 @@ def _main_loop(tile: Tiling, p: Problem, busy: float, waves: float) -> float:
     reads = tile.tile_m / 64 * (64 + b) if tile.family == "sm90" else tile.tile_m + b
     shared = (_SHARED_READ * reads + _SHARED_WRITE * (a + b)) * share
     steps = _k_tiles(tile, p) * (_FEW_STAGES if tile.stages < 4 else 1)
-    return steps * _overlapped(max(multiply, shared), load, _SHORTEST_STEP, (_LATENCY + _LOAD_IN_LATENCY * load) / (tile.stages - 1))
+    return steps * _overlapped(
+        max(multiply, shared), load, _SHORTEST_STEP, (_LATENCY + _LOAD_IN_LATENCY * load) / (tile.stages - 1)
+    )
 
 
 def _used_groups(p: Problem) -> float:

@@ -1,4 +1,4 @@
-"""Parts of one product's columns that meet again become products of their own, with those parts of the weights.
+"""Parts of one product's columns that are worked on become products of their own, with those parts of the weights.
 
 That turns packed and interleaved weights into separate ones, and copies nothing.
 """
@@ -12,10 +12,12 @@ from xdsl.ir import Block, Operation, SSAValue
 from ...dialects import cudnn
 from ...dialects.builder import GraphBuilder
 from ...dialects.cudnn.views import delinearize
-from ...dialects.sizes import Index, Size, dot, has_index, of, product
-from ...dialects.tensor import packed_strides, tensor_of
+from ...dialects.sizes import Index, Size, divisor, dot, has_index, hint, of, product
+from ...dialects.tensor import VECTOR_BYTES, packed_strides, tensor_of
 from ...dialects.tilings import MOST_PRODUCTS
 from ..engines import Gate
+from ..epilogues import meet, pointwise_after
+from .merging import MOST_BRANCHES
 
 _MOST_STEPS = 16
 
@@ -32,17 +34,24 @@ def slice_weights(block: Block, gate: Gate) -> bool:
     for op in [op for op in block.ops if isinstance(op, cudnn.MatmulOp | cudnn.GroupedMatmulOp)]:
         whole = _with_all_columns(op.result)
         slices = [*_slices_of(whole[-1])]
-        parts = [_columns_of(each, whole[-1]) for each in slices if each]
-        if not 1 < len(slices) <= MOST_PRODUCTS or len(parts) < len(slices) or not _meet(slices):
-            continue
-        lengths = {part.length if part else None for part in parts}
-        if len(lengths) == 1 and None not in lengths and gate.choose(op).engine.name == "gemm":
-            for each, part in zip(slices, parts, strict=True):
-                assert each and part
+        parts = {each: part for each in slices if each and (part := _columns_of(each, whole[-1]))}
+        if len(parts) == len(slices) > 1 and _gain_apart(op, parts) and gate.choose(op).engine.name == "gemm":
+            for each, part in parts.items():
                 b = GraphBuilder(each)
                 each.result.replace_all_uses_with(b.reshape(_narrowed(b, whole, part), each.output.shape))
             changed = True
     return changed
+
+
+def _gain_apart(op: Operation, parts: dict[cudnn.SliceOp, _Columns]) -> bool:
+    """Whether they would share an MMA, or be branches of which some have an epilogue."""
+    if len({part.length for part in parts.values()}) == 1 and len(parts) <= MOST_PRODUCTS and meet(parts):
+        return True
+    runs = sorted(parts.values(), key=lambda part: hint(part.start))
+    in_order = all(one.step == 1 and one.start + one.length == other.start for one, other in pairwise(runs))
+    is_aligned = all(divisor(part.length) % VECTOR_BYTES == 0 for part in runs)
+    is_plain = isinstance(op, cudnn.MatmulOp)
+    return is_plain and in_order and is_aligned and len(parts) <= MOST_BRANCHES and any(map(pointwise_after, parts))
 
 
 def _with_all_columns(value: SSAValue) -> list[SSAValue]:
@@ -82,20 +91,6 @@ def _columns_of(view: cudnn.SliceOp, whole: SSAValue) -> _Columns | None:
     in_row = dot(index, packed_strides(view.source.shape)) - row * width
     starts = ((in_row - step * column, step) for step in range(1, MOST_PRODUCTS + 1))
     return next((_Columns(start, length, step) for start, step in starts if not has_index(start)), None)
-
-
-def _meet(slices: list[cudnn.SliceOp | None]) -> bool:
-    """Whether some pointwise op needs them all. Else one wide product serves them better."""
-    reached: list[set[Operation]] = []
-    for each in slices:
-        seen: set[Operation] = set()
-        nearest: list[Operation] = [each] if each else []
-        for _ in range(_MOST_STEPS):
-            users = {use.operation for op in nearest for use in op.results[0].uses} - seen
-            nearest = [op for op in users if isinstance(op, cudnn.PointwiseOp | cudnn.ReshapeOp)]
-            seen.update(nearest)
-        reached.append(seen)
-    return bool(reached[0].intersection(*reached[1:]))
 
 
 def _narrowed(b: GraphBuilder, chain: list[SSAValue], part: _Columns) -> SSAValue:

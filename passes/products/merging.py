@@ -13,7 +13,7 @@ from ..groups import Group, Grouping
 from ..rewriting import views_above
 from .operands import are_alike, are_siblings, interleaved_source
 
-_MOST_BRANCHES = 4
+MOST_BRANCHES = 4
 
 
 def merge_siblings(grouping: Grouping, group: Group, op: Operation) -> None:
@@ -22,7 +22,8 @@ def merge_siblings(grouping: Grouping, group: Group, op: Operation) -> None:
     for other in (other for other in others if group.is_gemm and other.rank < group.rank and grouping.can_wait(other)):
         ops, a = [*other.ops, *group.ops], group.anchor.operands[0]
         products = [*filter(is_anchor, ops)]
-        if len(products) > MOST_PRODUCTS or partner_of(ops) or not all(are_siblings(group.anchor, p) for p in products):
+        is_full = len(products) > MOST_PRODUCTS or partner_of(ops) or any(p.operands[1].owner in ops for p in products)
+        if is_full or not all(are_siblings(group.anchor, p) for p in products):
             continue
         assert group.domain and other.domain
         domain = copy(group.domain)
@@ -49,7 +50,7 @@ def share_launches(grouping: Grouping) -> None:
         sources = (grouping.home.get(views_above(value)[0]) for value in group.reads)
         latest = max((source.rank for source in sources if source), default=-1)
         able = (own for own in sets if own[0].rank > latest and are_alike(own[0].anchor, group.anchor))
-        if own := next((own for own in able if len(own) < _MOST_BRANCHES), None):
+        if own := next((own for own in able if len(own) < MOST_BRANCHES), None):
             own.append(group)
             group.rank = own[0].rank
         else:

@@ -87,7 +87,7 @@ def _span_for(op: cudnn.RowOp, gate: Gate, readers: list[cudnn.MatmulOp | None])
         or any(each is None or gate.choose(each).engine.name != "gemm" for each in (first, *readers))
     ):
         return None
-    problem = replace(problem_of(first, ()), work=_MOST_STEPS + len(found.steps))
+    problem = replace(problem_of(first, ()), work=_MOST_STEPS + len(found.own_steps))
     return best_span(first, gate.target, problem, is_stored=True, shortest=-(-hint(width) // _MOST_PARTS))
 
 

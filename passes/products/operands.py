@@ -28,7 +28,8 @@ def are_alike(first: Operation, second: Operation) -> bool:
     shared = [[*op.operands[:1], *op.operands[2 : len(op.ports)], op.params] for op in (first, second)]
     weights = [(op.inputs[1].shape[:-1], op.inputs[1].dtype) for op in (first, second)]
     fast = {strides[-1] == 1 for op in (first, second) if (strides := _known_strides(op.operands[1]))}
-    return shared[0] == shared[1] and weights[0] == weights[1] and len(fast) <= 1
+    is_square = any(op.operands[0] is op.operands[1] for op in (first, second))  # it could need two layouts
+    return not is_square and shared[0] == shared[1] and weights[0] == weights[1] and len(fast) <= 1
 
 
 def interleaved_source(products: Collection[Operation]) -> SSAValue | None:

@@ -20,6 +20,7 @@ from ..engines.base import work_of
 from ..engines.gemm import best_span, problem_of
 from ..epilogues import epilogue_before
 from ..rewriting import erase
+from .turning import turn
 
 _MOST_STEPS = 32
 
@@ -53,11 +54,11 @@ def _move(op: cudnn.ReduceOp, gate: Gate) -> bool:
     given = problem_of(matmul, ())
     m, n = (given.n, given.m) if way.transposed else (given.m, given.n)
     problem = replace(given, batch=given.batch * hint(way.segments), m=m, n=n // hint(way.segments))
-    span = best_span(matmul, gate.target, replace(problem, work=sum(map(work_of, [*found.steps, op]))), is_stored)
+    span = best_span(matmul, gate.target, replace(problem, work=sum(map(work_of, [*found.own_steps, op]))), is_stored)
     if span is None:
         return False
-    if isinstance(matmul, cudnn.MatmulOp):
-        _turn(matmul, way)
+    if isinstance(matmul, cudnn.MatmulOp) and (way.transposed, way.segments) != (False, 1):
+        turn(matmul, way.transposed, way.segments)
     op.result.replace_all_uses_with(_in_parts(GraphBuilder(op), op, way.axes, span or None))
     erase(op)
     return True
@@ -102,28 +103,6 @@ def _way_for(op: cudnn.ReduceOp, domain: Domain) -> _Way | None:
             if index == own or (in_runs and index == own % length):
                 return _Way(tuple(run), side == -2, extent // length)
     return None
-
-
-def _turn(op: cudnn.MatmulOp, way: _Way) -> None:
-    if (way.transposed, way.segments) == (False, 1):
-        return
-    b, given = GraphBuilder(op), op.named_operands
-    if way.transposed:
-        given = {{"a": "b", "b": "a"}.get(port, port): b.transpose(value) for port, value in given.items()}
-    *batch, m, n = op.output.shape
-    m, n = (n, m) if way.transposed else (m, n)
-
-    def as_batch(value: SSAValue) -> SSAValue:
-        rows, columns = tensor_of(value).shape[-2:]
-        parts = (rows, way.segments, n // way.segments) if columns != 1 else (rows, 1, 1)
-        return b.transpose(b.reshape(value, parts), 0, 1)
-
-    if way.segments != 1:
-        given = {port: b.with_rank(value, 3) if port == "a" else as_batch(value) for port, value in given.items()}
-    turned = b.changed(op, **given).result
-    turned = b.reshape(b.transpose(turned, 0, 1), (*batch, m, n)) if way.segments != 1 else turned
-    op.result.replace_all_uses_with(b.transpose(turned) if way.transposed else turned)
-    erase(op)
 
 
 def _in_parts(b: GraphBuilder, op: cudnn.ReduceOp, run: tuple[int, ...], length: int | None) -> SSAValue:

@@ -256,3 +256,22 @@ def norm_inputs(rows, width, **kind):
 fusion("norm", norm_between(lambda h, gain: F.rms_norm(h, gain.shape, gain, 1e-6)), norm_inputs(5000, 712), "gemm gemm")
 fusion("norm-by-hand", norm_between(by_hand), norm_inputs(16000, 200), "gemm gemm")
 fusion("norm-float16", norm_between(by_hand), norm_inputs(16000, 200, dtype=F16), "gemm loop gemm")
+
+
+def packed_rotary(x, w, cos, sin):
+    q, k, v = (part.unflatten(-1, (-1, 32)) for part in F.linear(x, w).split([128, 64, 64], -1))
+    return rotated_halves(q, cos, sin), rotated_halves(k, cos, sin), v * 2
+
+
+def interleaved_and_another(x, w, v):
+    return F.silu((y := x @ w)[:, ::2]) * y[:, 1::2] * F.linear(x, v)
+
+
+fusion("packed-rotary", packed_rotary, lambda: (rand(150, 72), weight(256, 72), *rand(2, 150, 1, 32)))
+fusion("shared-weights", lambda a, b, x: F.silu(a @ x) * (b @ x), lambda: (*weight(2, 200, 72), rand(72, 136)))
+case("interleaved_and_another", interleaved_and_another, lambda: (rand(90, 72), rand(72, 80), weight(40, 72)))
+case(
+    "square_among_siblings",
+    lambda x, w, v: (F.linear(x, w), x @ x, x @ v),
+    lambda: (rand(1, 32, 64)[..., ::2], weight(96, 32), weight(2, 32).mT),
+)
