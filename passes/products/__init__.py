@@ -10,11 +10,11 @@ from .pairs import exchange_pairs
 from .reductions import move_reductions
 from .turning import turn_shared_weights
 
+_REWRITES = (fold_norms, exchange_pairs, slice_weights, exchange_pairs, turn_shared_weights, move_reductions)
+"""A rotation's halves must not be taken for a gate's, and those of a packed product show only once it is sliced."""
+
 
 def restate_around_products(block: Block, gate: Gate) -> None:
-    has_gemm = gate.target.family and "gemm" not in gate.without
-    for rewrite in (
-        (fold_norms, slice_weights, turn_shared_weights, exchange_pairs, move_reductions) if has_gemm else ()
-    ):
+    for rewrite in _REWRITES if gate.target.family and "gemm" not in gate.without else ():
         if rewrite(block, gate):
             simplify(block)

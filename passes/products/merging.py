@@ -11,7 +11,7 @@ from ..engines.gemm import MOST_REDUCTIONS
 from ..epilogues import epilogue_before, partner_of
 from ..groups import Group, Grouping
 from ..rewriting import views_above
-from .operands import are_alike, are_siblings, interleaved_source
+from .operands import are_alike, are_siblings, has_contiguous_rows, interleaved_source
 
 MOST_BRANCHES = 4
 
@@ -22,8 +22,9 @@ def merge_siblings(grouping: Grouping, group: Group, op: Operation) -> None:
     for other in (other for other in others if group.is_gemm and other.rank < group.rank and grouping.can_wait(other)):
         ops, a = [*other.ops, *group.ops], group.anchor.operands[0]
         products = [*filter(is_anchor, ops)]
-        is_full = len(products) > MOST_PRODUCTS or partner_of(ops) or any(p.operands[1].owner in ops for p in products)
-        if is_full or not all(are_siblings(group.anchor, p) for p in products):
+        if len(products) > MOST_PRODUCTS or not all(are_siblings(group.anchor, each) for each in products):
+            continue
+        if partner_of(ops) or any(each.operands[1].owner in ops for each in products):  # or interleaved weights
             continue
         assert group.domain and other.domain
         domain = copy(group.domain)
@@ -35,7 +36,8 @@ def merge_siblings(grouping: Grouping, group: Group, op: Operation) -> None:
 
 
 def _load_interleaved(group: Group, products: list[Operation]) -> None:
-    if source := interleaved_source(products):
+    """TMA cannot load every other element of a contiguous axis."""
+    if (source := interleaved_source(products)) and has_contiguous_rows(source):
         for weights in (product.operands[1] for product in products):
             assert isinstance(weights.owner, Operation)
             group.ops[weights.owner] = group.reads.pop(weights)

@@ -33,7 +33,7 @@ def are_alike(first: Operation, second: Operation) -> bool:
 
 
 def interleaved_source(products: Collection[Operation]) -> SSAValue | None:
-    """The matrix whose even and odd columns are their weights, if TMA cannot load those apart."""
+    """The matrix whose even and odd columns are their weights."""
     slices = [op.operands[1].owner for op in products]
     if len(slices) != 2 or not all(isinstance(op, cudnn.SliceOp) for op in slices):
         return None
@@ -42,7 +42,12 @@ def interleaved_source(products: Collection[Operation]) -> SSAValue | None:
     zeros, ones = (0,) * len(outer), (1,) * len(outer)
     found = [(op.operands[0], op.source.shape, op.start, op.step) for op in (first, second)]
     is_pair = found == [(source, (*outer, 2 * width), (*zeros, start), (*ones, 2)) for start in range(2)]
-    return source if is_pair and (_known_strides(source) or (1,))[-1] == 1 else None
+    return source if is_pair else None
+
+
+def has_contiguous_rows(value: SSAValue) -> bool:
+    """A temporary is likely to get them."""
+    return (_known_strides(value) or (1,))[-1] == 1
 
 
 def _known_strides(value: SSAValue) -> Sizes | None:
@@ -71,7 +76,7 @@ def suits_prologue(product: Operation, ops: Collection[Operation], sources: Coll
         table = views_above(root.owner.operands[0])[0]
         return table in sources and _takes_whole_rows(root.owner) and columns <= _MOST_GATHERED_COLUMNS
     is_plain = all(isinstance(op, cudnn.PointwiseOp | cudnn.ConstantOp | cudnn.ReshapeOp | cudnn.SliceOp) for op in ops)
-    in_rows = all((_known_strides(source) or (1,))[-1] == 1 for source in sources)
+    in_rows = all(map(has_contiguous_rows, sources))
     is_light = columns <= _MOST_COMPUTED_COLUMNS and sum(map(work_of, ops)) <= _MOST_COMPUTED_WORK
     is_light = is_light and hint(a.numel) >= _FEWEST_COMPUTED_ROWS * hint(product.depth)
     return (
