@@ -138,7 +138,7 @@ def scaled_by_shuffles(plain):
             code = cute.arch.shuffle_sync(Int32(word), lane) >> 8 * byte & 255
             return Float32(emit("arith.bitcast", Float32.mlir_type, code << 23))
 
-        lane, unscaled = Int32(cute.arch.lane_idx()), SimpleNamespace(buffers=op.buffers, scaling=None)
+        lane, unscaled = Int32(cute.arch.lane_idx()), SimpleNamespace(factor_dtypes=op.factor_dtypes, scaling=None)
         rows = [scale(scales[0], (lane & 28) + lower) for lower in range(2)]
         columns = [scale(scales[1], (lane & 3) * 8 + 4 * odd) for odd in range(2)]
         parts = plain(unscaled, [raw(Float32(0))] * 4, a, b, [], 0)
