@@ -152,7 +152,9 @@ def test_a_bad_kernel_is_turned_down_and_the_call_is_still_right(fault, options,
     if fault == "wrong result":
         bad = replace(gemm_of(other)[1], case=binary.case)
     else:  # some ten seconds of batches that all share their matrices
-        sizes = [0 if position in (5, 7, 10) else size for position, size in enumerate(binary.case["sizes"])]
+        first = len(kernel.GemmOp.leading_sizes)
+        batch_strides = range(first + 1, first + 6, 2)
+        sizes = [0 if position in batch_strides else size for position, size in enumerate(binary.case["sizes"])]
         bad = replace(binary, case=binary.case | {"sizes": [2_000_000, *sizes[1:]]})
         monkeypatch.setattr(first_use, "TIME_LIMIT", 2)
     program = right._inference.compiled.program

@@ -5,6 +5,7 @@ import weakref
 import pytest
 import torch
 import tvm_ffi
+from frontend.harness import Case
 
 from cudnnc.frontends import cudnn
 
@@ -75,6 +76,7 @@ def test_an_example_stands_for_one_tensor_and_is_not_kept_alive():
     with cudnn.Graph(**TYPES, inputs=["cat::inputs::0", "mul.0::b"], outputs=["cat::OUT_0"]) as graph:
         doubled = graph.mul(x, graph.tensor_like(x)).set_data_type(torch.float16)
         graph.concatenate(axis=1, inputs=[x, doubled], name="cat").set_output(True)
+    Case.keep_kernels(graph)
     close(graph(x, torch.full_like(x, 2)), torch.cat([x, x * 2], 1))
     example = weakref.ref(x)
     del x

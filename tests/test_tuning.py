@@ -1,5 +1,6 @@
 """The tuner, its records, and what later compiles make of them."""
 
+import itertools
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
+from suite import CASES
 from suite.cases import channels_last, rand, weight
 
 from cudnnc.dialects.errors import InvalidError, UnsupportedError
@@ -131,6 +133,20 @@ def test_symbolic_sizes_convolutions_and_large_loops_are_tuned(stopwatch, file):
     assert len(records_in(file)) == 3 and all(record["candidates"] > 1 for record in records_in(file))
     smaller = (inputs[0][:3], *inputs[1:])
     torch.testing.assert_close(compiled(*smaller), network(*smaller), atol=0.02, rtol=0.02)
+
+
+@pytest.mark.parametrize("name", ["interleaved", "qkv-3", "kmeans-in-parts", "rotated_halves", "gathered-rows", "norm"])
+def test_fused_products_stay_right_when_tuned(name, stopwatch, file):
+    case, times = CASES[f"fused-{name}"], itertools.count(10_000, -1)
+    stopwatch.judge = lambda plan: float(next(times))
+    inputs = case.inputs()
+    tuned, untuned = (
+        fx.compile(case.function, inputs, autotune=True),
+        fx.compile(case.function, inputs, build=False, prefer="gemm"),
+    )
+    assert any(record["candidates"] > 1 for record in records_in(file))
+    assert [d.knobs for d in tuned.report.dispatches] != [d.knobs for d in untuned.report.dispatches]
+    torch.testing.assert_close(tuned(*inputs), untuned(*inputs), atol=0.05, rtol=0.02)
 
 
 def test_a_record_serves_the_graph_api_too(stopwatch, file, tmp_path):

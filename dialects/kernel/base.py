@@ -18,6 +18,7 @@ LARGEST_EXTENT = 2**31 - 1024
 class KernelOp(CalleeOp):
     leading_sizes: ClassVar[tuple[str, ...]] = ()
     has_reductions: ClassVar[bool] = False
+    has_one_pass: ClassVar[bool] = False
     has_amax: ClassVar[bool] = False
     buffers = Param(DTYPE.tuple())
     sizes = Param(NATURAL)
@@ -50,4 +51,4 @@ class KernelOp(CalleeOp):
                 op.require(not is_amax or (self.has_amax and dtype == F32), "only kernel.gemm has an amax, of f32")
             elif isinstance(op, scalar.ReduceOp):
                 op.require(self.has_reductions, f"{self.name} has no reductions")
-                op.require(self.has_amax or op.combine not in scalar.ONE_PASS, f"only kernel.gemm has {op.combine}")
+                op.require(self.has_one_pass or op.combine not in scalar.ONE_PASS, f"{self.name} has no {op.combine}")

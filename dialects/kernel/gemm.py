@@ -34,7 +34,7 @@ class GemmOp(KernelOp):
     region_names = ("epilogue", "prologue")
     omits_regions = True
     leading_sizes = ("batch", "m", "n", "k", "band", "span", "group_count")
-    has_amax = has_reductions = True
+    has_amax = has_reductions = has_one_pass = True
     family = Param(one_of(SHARED_BYTES))
     a_k_major = Param(FLAG)
     b_k_major = Param(FLAG)
