@@ -67,6 +67,10 @@ def accumulator(dtype: DType) -> DType:
     return F32 if dtype.is_half or dtype.is_float8 else dtype
 
 
+def widest_accumulator(source: DType, result: DType) -> DType:
+    return accumulator(max(source, result, key=lambda dtype: dtype.bytes))
+
+
 def saturation_range(dtype: DType) -> tuple[float, float]:
     """The lowest and the highest value of an integer or an 8-bit float."""
     if dtype.is_float8:

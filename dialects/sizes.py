@@ -157,6 +157,11 @@ def round_up(size: Size, multiple: int) -> Size:
     return size if divisor(size) % multiple == 0 else (size + (multiple - 1)) // multiple * multiple
 
 
+def power_of_two_above(count: int) -> int:
+    """The first that is not below the count."""
+    return 1 << max(count - 1, 0).bit_length()
+
+
 def maximum(left: Size, right: Size) -> Size:
     if at_least(left, right):
         return left

@@ -9,7 +9,7 @@ from xdsl.ir import Operation
 
 from ..dialects import cudnn
 from ..dialects.cudnn.ordering import NAN_BITS, ordinal_bits
-from ..dialects.dtypes import BOOL, I32, I64, accumulator
+from ..dialects.dtypes import BOOL, I32, I64, accumulator, widest_accumulator
 
 if TYPE_CHECKING:
     from .aten_programs import AtenProgram, Ref
@@ -35,7 +35,7 @@ def _sort(p: AtenProgram, op: cudnn.SortOp, x: Ref) -> list[Ref]:
 
 
 def _scan(p: AtenProgram, op: cudnn.ScanOp, x: Ref) -> list[Ref]:
-    wide = accumulator(max(op.inputs[0].dtype, op.output.dtype, key=lambda dtype: dtype.bytes))
+    wide = widest_accumulator(op.inputs[0].dtype, op.output.dtype)
     return [p.call(f"cum{op.mode}", p.to(x, wide), op.axis)]
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ..dialects.kernel import WARP
 from ..dialects.kernel.loop import LARGEST_UNROLL
-from ..dialects.sizes import Size, bounds, hint, round_up
+from ..dialects.sizes import Size, bounds, hint, power_of_two_above, round_up
 from ..dialects.target import Target
 from ..passes.splitting import MOST_STAGED_BYTES, largest_cluster
 
@@ -65,8 +65,8 @@ def tile_schedule(work: Work) -> Schedule:
     vectors = max(hint(work.columns) // work.lanes, 1)
     unroll = min(max(_RESIDENT_ELEMENTS // (work.lanes * work.row_lanes), 1), MOST_LANES)
     teams = 8 if work.lanes >= work.row_lanes > 1 else 4 if work.row_lanes == 1 else 2
-    teams = min(teams, _power_of_two_above(work.teams))
-    row_threads = min(_power_of_two_above(-(-vectors // unroll)), _SMALL_BLOCK // teams)
+    teams = min(teams, power_of_two_above(work.teams))
+    row_threads = min(power_of_two_above(-(-vectors // unroll)), _SMALL_BLOCK // teams)
     return Schedule(row_threads, _SMALL_BLOCK, unroll, across=True)
 
 
@@ -79,7 +79,7 @@ def row_schedule(work: Work, target: Target, fewest_threads: int) -> Schedule:
     if vectors > (_BLOCK_THREADS if prefers_staging else _MOST_ROW_THREADS) * most:
         return _long_row_schedule(work, target, min(most, LARGEST_UNROLL // 2))
     if vectors <= WARP * most:  # a warp or less, which needs no barrier
-        row_threads = min(max(_power_of_two_above(-(-vectors * lanes // MOST_LANES)), fewest_threads), WARP)
+        row_threads = min(max(power_of_two_above(-(-vectors * lanes // MOST_LANES)), fewest_threads), WARP)
         return Schedule(row_threads, _SMALL_BLOCK, unroll=-(-vectors // row_threads), resident=True)
     unrolls = range(max(-(-vectors // _MOST_ROW_THREADS), most // 2), most + 1)
     row_threads, unroll = min(((hint(round_up(-(-vectors // n), WARP)), n) for n in unrolls), key=math.prod)
@@ -92,7 +92,7 @@ def _long_row_schedule(work: Work, target: Target, unroll: int) -> Schedule:
         return Schedule(WARP, _BLOCK_THREADS, unroll, staged=staged)
     to_fill = min(-(-2 * target.typical_sms // work.teams), columns // _SMALLEST_SHARE)
     to_hold = -(-columns * work.repeated_bytes // _STAGED_BYTES)
-    cluster = min(_power_of_two_above(max(to_fill, to_hold)), largest_cluster(target))
+    cluster = min(power_of_two_above(max(to_fill, to_hold)), largest_cluster(target))
     blocks = work.teams * cluster
     if blocks <= target.typical_sms or (not staged and cluster == 1):
         threads = _MOST_ROW_THREADS
@@ -108,13 +108,13 @@ def column_schedule(work: Work, target: Target) -> Schedule:
     vector_bytes = work.row_lanes * work.element_bytes
     to_fill = -(-target.typical_sms * _BYTES_IN_FLIGHT // (work.teams * most * vector_bytes))
     to_hold = -(-columns * _SMALL_BLOCK * work.row_lanes * work.repeated_bytes // _STAGED_BYTES)
-    wanted = _power_of_two_above(max(min(to_fill, columns // 2), to_hold))
+    wanted = power_of_two_above(max(min(to_fill, columns // 2), to_hold))
 
     line = max(_LINE_BYTES // vector_bytes, 1)
     teams = min(line if work.teams >= line * target.typical_sms // 4 else -(-line // 2), WARP)
-    teams = min(teams, _power_of_two_above(work.teams))
+    teams = min(teams, power_of_two_above(work.teams))
     row_threads = min(wanted, _BLOCK_THREADS // teams)
-    rounds = _power_of_two_above(-(-columns // (row_threads * most)))  # a cluster pays only where it spares one
+    rounds = power_of_two_above(-(-columns // (row_threads * most)))  # a cluster pays only where it spares one
     cluster = min(wanted // row_threads, rounds, largest_cluster(target), row_threads)
     threads = max(row_threads * teams, _SMALL_BLOCK)
     while (
@@ -142,7 +142,3 @@ def staged_vectors(work: Work, schedule: Schedule) -> int:
         return 0
     wanted = -(-hint(work.columns) // (schedule.cluster * schedule.row_threads * work.lanes))
     return min(wanted, MOST_STAGED_BYTES // slot_bytes)
-
-
-def _power_of_two_above(count: int) -> int:
-    return 1 << max(count - 1, 0).bit_length()

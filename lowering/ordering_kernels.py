@@ -13,7 +13,7 @@ from ..dialects.cudnn.views import delinearize
 from ..dialects.dispatch import DispatchOp
 from ..dialects.dtypes import I32, DType, accumulator
 from ..dialects.kernel import WARP, ordering
-from ..dialects.sizes import Size, Sizes, bounds, divisor, hint, product
+from ..dialects.sizes import Size, Sizes, bounds, divisor, hint, power_of_two_above, product
 from ..dialects.target import Target
 from ..dialects.tensor import tensor_of
 from ..passes.conventions import eager_strides
@@ -36,7 +36,7 @@ _ENOUGH_ROWS_FOR_A_THREAD_EACH = 1024
 
 def _power_of_two(count: int, lowest: int = 1, highest: int = 1 << 30) -> int:
     """The first that is not below the count, within these limits."""
-    return min(max(1 << max(count - 1, 0).bit_length(), lowest), highest)
+    return min(max(power_of_two_above(count), lowest), highest)
 
 
 class _Kernel:

@@ -10,7 +10,7 @@ from ..dialects.dispatch import DispatchOp
 from ..dialects.target import Target
 from .engines import ENGINES, Gate, offer_for
 from .engines.base import PLAIN_FLOPS, Offer, roofline_seconds
-from .rewriting import erase, returned, views_above
+from .rewriting import erase, readers_through_views, returned, views_above
 
 _MOST_PROLOGUE_DEPTH = 3
 
@@ -79,14 +79,11 @@ def _with_prologues(members: set[DispatchOp], values: Iterable[SSAValue], depth:
     yield members
 
 
-def _readers(value: SSAValue) -> Iterator[Operation]:
-    for user in (use.operation for use in value.uses):
-        yield from _readers(user.result) if isinstance(user, cudnn.ViewOp) else [user]
-
-
 def _is_closed(members: Sequence[DispatchOp]) -> bool:
     """Whether only the last one's results are needed elsewhere."""
-    return all(reader in members for op in members[:-1] for result in op.results for reader in _readers(result))
+    return all(
+        reader in members for op in members[:-1] for result in op.results for reader in readers_through_views(result)
+    )
 
 
 def _merged(members: Sequence[DispatchOp]) -> tuple[list[SSAValue], Block]:

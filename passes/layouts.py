@@ -21,7 +21,7 @@ from .conventions import eager_strides
 from .domain import anchor_of
 from .engines import ENGINES, offer_for
 from .engines.layout_rules import AlignedRows, Exactly, LayoutRule
-from .rewriting import erase_unused, isolate, returned, retype, views_above
+from .rewriting import erase_unused, isolate, readers_through_views, returned, retype, views_above
 
 
 @dataclass(frozen=True)
@@ -171,7 +171,11 @@ def _own_first_operand(op: DispatchOp, order: dict[Operation, int]) -> None:
         return
     if not reads and isinstance(base, BlockArgument):
         write = next((u.operation for u in op.result.uses if isinstance(u.operation, cudnn.WriteOp)), None)
-        readers = [reader for reader in _readers(base) if not (reader is write or isinstance(reader, cudnn.AliasOp))]
+        readers = [
+            reader
+            for reader in readers_through_views(base)
+            if not (reader is write or isinstance(reader, cudnn.AliasOp))
+        ]
         later = [reader for reader in readers if order.get(reader, -1) >= order[op]]
         if write and write.operands[0] is base and later == [op]:
             return
@@ -182,11 +186,6 @@ def _own_first_operand(op: DispatchOp, order: dict[Operation, int]) -> None:
             use.operation.operands[use.index] = old
     natural = packed_strides(tensor_of(base).shape)
     op.operands[0] = _copy(base, _choose(op.result, natural, LayoutRule()).layout, op)
-
-
-def _readers(value: SSAValue) -> Iterator[Operation]:
-    for use in value.uses:
-        yield from _readers(use.operation.result) if isinstance(use.operation, cudnn.ViewOp) else [use.operation]
 
 
 def _place_output(op: cudnn.OutputOp, taken: set[SSAValue]) -> None:

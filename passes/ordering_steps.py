@@ -8,9 +8,9 @@ from xdsl.ir import BlockArgument, SSAValue
 from ..dialects import cudnn
 from ..dialects.builder import GraphBuilder
 from ..dialects.cudnn.ordering import ordinal_bits
-from ..dialects.dtypes import BF16, F32, F64, I32, I64, DType, accumulator
+from ..dialects.dtypes import BF16, F32, F64, I32, I64, DType, widest_accumulator
 from ..dialects.kernel import WARP
-from ..dialects.sizes import Size, bounds, hint, product, round_up
+from ..dialects.sizes import Size, bounds, hint, power_of_two_above, product, round_up
 from ..dialects.tensor import tensor_of
 from .ordering_limits import LONGEST_WARP_ROW, MOST_DISTRIBUTED_BINS, MOST_HISTOGRAM_BINS, longest_sorted_row
 from .ranges import range_of, without_renaming
@@ -66,7 +66,7 @@ def is_scanned_in_parts(op: cudnn.ScanOp) -> bool:
 def scan_in_parts(b: GraphBuilder, rows: SSAValue, mode: str, dtype: DType) -> SSAValue:
     """Each part starts from the totals of those before it."""
     (count, length), identity = tensor_of(rows).shape, int(mode == "prod")
-    wide = accumulator(max(tensor_of(rows).dtype, dtype, key=lambda each: each.bytes))
+    wide = widest_accumulator(tensor_of(rows).dtype, dtype)
     parts = _part_count(rows, _LONGEST_SCANNED_ROW, _SHORTEST_SCANNED_PART, 8 * _ENOUGH_BLOCKS)
     cut = _in_parts(b, rows, parts, identity)
     totals = b.reduce(mode, cut, [2], F64 if dtype == F32 else wide)  # their errors would add up along the row
@@ -171,7 +171,7 @@ def _select(
 ) -> Sequence[SSAValue]:
     """The first few of a long row lie in as many of its parts: those whose own first elements come first."""
     height, dtype = tensor_of(rows).shape[0], tensor_of(rows).dtype
-    span = min(1 << (math.isqrt(length // count) - 1).bit_length(), LONGEST_WARP_ROW)
+    span = min(power_of_two_above(math.isqrt(length // count)), LONGEST_WARP_ROW)
     parts = -(-length // span)
     last = (-math.inf if descending else math.nan) if dtype.kind == "float" else limits[not descending]
     cut = _in_parts(b, b.cast(rows, BF16) if dtype.is_float8 else rows, parts, last, span)

@@ -1,6 +1,6 @@
 """Small edits that several passes make."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import Rewriter
@@ -34,6 +34,11 @@ def views_above(value: SSAValue) -> tuple[SSAValue, list[cudnn.ViewOp]]:
         views.append(value.owner)
         value = value.owner.operands[0]
     return value, views[::-1]
+
+
+def readers_through_views(value: SSAValue) -> Iterator[Operation]:
+    for user in (use.operation for use in value.uses):
+        yield from readers_through_views(user.result) if isinstance(user, cudnn.ViewOp) else [user]
 
 
 def isolate(ops: Iterable[Operation], arguments: Sequence[SSAValue], results: Sequence[SSAValue]) -> Block:

@@ -10,7 +10,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ..dialects import cudnn
 from ..dialects.builder import GraphBuilder
-from ..dialects.dtypes import DType, accumulator
+from ..dialects.dtypes import DType, widest_accumulator
 from ..dialects.kernel.loop import LARGEST_CLUSTER
 from ..dialects.sizes import Size, Sizes, divisor, hint, product
 from ..dialects.target import Target, target_of
@@ -57,7 +57,7 @@ def split_reduction(b: GraphBuilder, op: cudnn.ReduceOp) -> SSAValue | None:
     identity, parts = padding_for(op.mode, dtype), _Parts.of(op, rereads=bool(spreads))
     if identity is None or parts is None:
         return None
-    wide = accumulator(max(dtype, op.output.dtype, key=lambda each: each.bytes))
+    wide = widest_accumulator(dtype, op.output.dtype)
     if spreads:
         mean, squares = _moments(b, source, parts, wide)
         for spread in spreads:
@@ -75,7 +75,7 @@ def split_norm(b: GraphBuilder, op: cudnn.NormOp) -> SSAValue | None:
     """Such rows get their statistics from reductions, which are then split, and a pointwise kernel applies them."""
     if _Parts.of(op, rereads=True) is None:
         return None
-    x, wide = op.operands[0], accumulator(max(op.inputs[0].dtype, op.output.dtype, key=lambda each: each.bytes))
+    x, wide = op.operands[0], widest_accumulator(op.inputs[0].dtype, op.output.dtype)
     if isinstance(op, cudnn.LayerNormOp):
         x = b.pointwise("sub", x, b.reduce("mean", x, op.axes, into=wide), compute=wide)
     variance = b.reduce("mean", b.pointwise("mul", x, x, compute=wide), op.axes)

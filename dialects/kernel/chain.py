@@ -9,7 +9,7 @@ from xdsl.dialects import builtin
 from .. import scalar
 from ..dtypes import DType
 from ..op import FLAG, INTEGER, POSITIVE, Param, one_of
-from ..tilings import SHARED_BYTES
+from ..tilings import MOST_STAGES, SHARED_BYTES
 from .base import KernelOp
 
 GROUP_ROWS = 64
@@ -22,7 +22,6 @@ MOST_LANES = (8, 2, 8)
 """Of each body."""
 FEEDER_REGISTERS = 24
 _WORKING_REGISTERS = 24
-_MOST_STAGES = 16
 _BARRIER_BYTES = 32
 """Of a stage, which is full and empty in each of two rings."""
 
@@ -73,7 +72,7 @@ class ChainTiling:
         return self.registers - _WORKING_REGISTERS - (self.tile_n + self.firsts * self.chunk) // 2 - self.chunk // 4
 
     def with_most_stages(self) -> "ChainTiling":
-        deeper = (replace(self, stages=stages) for stages in range(_MOST_STAGES, 1, -1))
+        deeper = (replace(self, stages=stages) for stages in range(MOST_STAGES, 1, -1))
         return next((each for each in deeper if each.shared_bytes <= SHARED_BYTES[self.family]), self)
 
     def problems(self) -> Iterator[str]:

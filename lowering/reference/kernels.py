@@ -13,19 +13,17 @@ from .orderings import run_ordering
 
 
 def run_kernel(op: kernel.KernelOp, buffers: Sequence[torch.Tensor], sizes: Sequence[int]) -> None:
-    runner = BodyRunner(buffers, sizes, op.lanes)
     if isinstance(op, kernel.LoopOp):
         run_loop(op, buffers, sizes)
         return
     if isinstance(op, kernel.ordering.RowsOp):
-        run_ordering(op, runner, sizes)
+        run_ordering(op, BodyRunner(buffers, sizes, op.lanes), sizes)
         return
     if isinstance(op, kernel.MatmulOp):
         batch, m, n, k = sizes[:4]
-        (left,), (right,) = (
-            runner.run(op.regions[0].block, (batch, m, k)),
-            runner.run(op.regions[1].block, (batch, n, k)),
-        )
+        runner = BodyRunner(buffers, sizes, op.lanes)
+        (left,) = runner.run(op.regions[0].block, (batch, m, k))
+        (right,) = runner.run(op.regions[1].block, (batch, n, k))
         runner.run(op.regions[2].block, (batch, m, n), left @ right.mT)
         return
     if isinstance(op, kernel.ChainOp):

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from ...dialects.kernel.chain import GROUP_ROWS, ChainTiling
 from ...dialects.target import Target
+from .gemm_costs import CYCLES_PER_SECOND
 
-_CYCLES_PER_SECOND = 1.75e9
 _FLOPS_PER_CYCLE = {"sm90": 4096, "sm100": 2048, "sm120": 1024}
 """sm100 multiplies with warp-level MMA here."""
 _START = 1300
@@ -47,6 +47,6 @@ def estimate_seconds(tiling: ChainTiling, problem: Problem, target: Target) -> f
         return _longer(alone, groups * beside) if groups else 0
 
     rounds, rest = divmod(math.ceil(problem.m / GROUP_ROWS / target.typical_sms), tiling.groups)
-    compute = (_START + rounds * one_round(tiling.groups) + one_round(rest)) / _CYCLES_PER_SECOND
+    compute = (_START + rounds * one_round(tiling.groups) + one_round(rest)) / CYCLES_PER_SECOND
     memory = problem.moved_bytes / target.bytes_per_second
     return _longer(compute + _LONE_TRAFFIC * memory / max(rounds + bool(rest), 1), memory)

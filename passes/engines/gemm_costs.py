@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ...dialects.tilings import Tiling
 
-_CYCLES_PER_SECOND = 1.75e9
+CYCLES_PER_SECOND = 1.75e9
 _FLOPS_PER_CYCLE = {"sm90": 4096, "sm100": 8192, "sm120": 1024}
 """In 16 bits. Narrower elements take as long for as many bytes."""
 _STEP_BYTES = 128
@@ -167,4 +167,4 @@ def estimate_seconds(tile: Tiling, p: Problem, sms: int) -> float:
         tiles = waves * (main_loop + epilogue)
     tiles *= _FILLING_TILE if (tile.tile_m == 192 or tile.tile_n % 32) and waves > _MANY_WAVES else 1
     start = _QUARTET_START if tile.cluster > 2 else _PAIR_START * (tile.cluster - 1)
-    return (start + first_load + _overlapped(tiles, _memory(tile, p, sms))) / _CYCLES_PER_SECOND
+    return (start + first_load + _overlapped(tiles, _memory(tile, p, sms))) / CYCLES_PER_SECOND
