@@ -1,5 +1,7 @@
 """Attention and its gradient, over `[batch, heads, sequence, head dim]`."""
 
+import math
+
 from xdsl.ir import Block, SSAValue
 from xdsl.traits import IsolatedFromAbove, Pure
 
@@ -16,6 +18,10 @@ from .graph import ReturnOp
 MODIFIER_OPS = (PointwiseOp, ActivationOp, PositionOp, ConstantOp, ReturnOp)
 MASK_BLOCK = 128
 """One bit of a block mask covers this many queries, and as many keys."""
+CELL = 64
+"""One entry of `blocks` covers this many queries, and as many keys."""
+MATTERS, IS_MASKED = 1, 2
+"""The bits of such an entry."""
 
 _SHARED_PORTS = ("bias", "mask", "scale_by", "q_lengths", "kv_lengths", "sink", "seed", "offset", "keep", "keep_scale")
 _FORWARD_FP8 = ("descale_q", "descale_k", "descale_v", "descale_s", "scale_s", "scale_o")
@@ -172,6 +178,10 @@ class SdpaOp(AttentionOp):
     With `k_pages`, `k` is a pool `[pages, heads, page size, head dim]`, and the table `[batch, 1, n, 1]` lists each
     entry's pages; likewise `v`. `keys` is then the longest sequence.
 
+    `blocks` changes no result. It has an i32 for each cell of 64 by 64 scores, and any axis may be 1. An entry without
+    `MATTERS` promises that the cell's weights are all 0, and one without `IS_MASKED` that `mask` and `bias` change none
+    of its scores. So a cell that is hidden has `IS_MASKED` alone.
+
         cudnn.sdpa(%q, %k, %v, mask = %m) {scale = 0.125, right = 0}
     """
 
@@ -182,6 +192,7 @@ class SdpaOp(AttentionOp):
         "k_pages",
         "v_pages",
         "block_mask",
+        "blocks",
         *_FORWARD_FP8,
         *_offsets("q", "k", "v", "o", "stats", "max", "sum_exp", "k_pages", "v_pages"),
     )
@@ -189,6 +200,10 @@ class SdpaOp(AttentionOp):
     fixed_results = ("o",)
     optional_results = ("stats", "max", "sum_exp", "rng_dump", "amax_s", "amax_o")
     keys = Param(POSITIVE.optional(), None)
+    fill = Param(NUMBER, -math.inf)
+    """The score where `mask` is false."""
+    safe = Param(FLAG, True)
+    """Without it, a row whose scores are all -inf gives NaN, as a softmax does."""
     implementation = Param(one_of(["composite", "unified", "auto"]), "composite")
     """cuDNN's form. The unified op serves the last two wherever it has the features."""
 
@@ -225,6 +240,10 @@ class SdpaOp(AttentionOp):
                 (keys + 8 * MASK_BLOCK - 1) // (8 * MASK_BLOCK),
             )
             self.require((bits.shape, bits.dtype) == (shape, U8), f"block_mask must be u8{list(shape)}, not {bits}")
+        if blocks := tensors.get("blocks"):
+            cells = (batch, heads, (queries + CELL - 1) // CELL, (keys + CELL - 1) // CELL)
+            self.require_stretches("blocks", blocks, cells)
+            self.require(blocks.dtype == I32, f"blocks must be i32, not {blocks}")
         rows = dict.fromkeys(("stats", "max", "sum_exp"), Tensor((batch, heads, queries, 1), F32))
         o = Tensor((batch, heads, queries, tensors["v"].shape[3]), tensors["q"].dtype)
         return {"o": o, **rows, **self.shared_results()}
