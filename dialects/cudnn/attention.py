@@ -23,6 +23,9 @@ CELL = 64
 MATTERS, IS_MASKED = 1, 2
 """The bits of such an entry."""
 
+HIDING_DEPTH = 60000.0
+"""A score that a fill or a bias puts this far below another of its row is taken to have the weight 0."""
+
 _SHARED_PORTS = ("bias", "mask", "scale_by", "q_lengths", "kv_lengths", "sink", "seed", "offset", "keep", "keep_scale")
 _FORWARD_FP8 = ("descale_q", "descale_k", "descale_v", "descale_s", "scale_s", "scale_o")
 _BACKWARD_FP8 = (
@@ -201,7 +204,7 @@ class SdpaOp(AttentionOp):
     optional_results = ("stats", "max", "sum_exp", "rng_dump", "amax_s", "amax_o")
     keys = Param(POSITIVE.optional(), None)
     fill = Param(NUMBER, -math.inf)
-    """The score where `mask` is false."""
+    """The score where `mask` is false. The band and the lengths hide after that, with -inf."""
     safe = Param(FLAG, True)
     """Without it, a row whose scores are all -inf gives NaN, as a softmax does."""
     implementation = Param(one_of(["composite", "unified", "auto"]), "composite")
@@ -218,8 +221,8 @@ class SdpaOp(AttentionOp):
 
     @property
     def is_plain(self) -> bool:
-        """Whether every element of `q`, `k`, `v` and the scores is there, in 16 bits or more, and unmodified."""
-        return not (self.regions or self.port("q_lengths") or self.port("descale_q") or self.port("block_mask"))
+        """Whether every element of `q`, `k`, `v` and the scores is there, in 16 bits or more."""
+        return not (self.port("q_lengths") or self.port("descale_q") or self.port("block_mask"))
 
     def infer_named(self) -> dict[str, Tensor]:
         tensors = self.tensors

@@ -112,7 +112,8 @@ class GraphSteps(AttentionSteps[SSAValue]):
     def restricted(self, scores: SSAValue) -> SSAValue:
         b, (queries, keys) = self.b, self.op.score_shape[2:]
         if mask := self.given.get("mask"):
-            scores = self.hide(mask, scores)
+            fill = self.op.fill if isinstance(self.op, cudnn.SdpaOp) else -math.inf
+            scores = self.apply("where", mask, scores, self.number(fill))
         if bits := self.given.get("block_mask"):
             row, column = (
                 b.pointwise("floor_divide", b.iota(n, axis, 4), MASK_BLOCK) for axis, n in ((2, queries), (3, keys))
@@ -128,8 +129,9 @@ class GraphSteps(AttentionSteps[SSAValue]):
 
     def softmax(self, scores: SSAValue) -> SSAValue:
         b, f, sink = self.b, self.b.pointwise, self.given.get("sink")
+        assert isinstance(self.op, cudnn.SdpaOp)
         if not sink and {"stats", "max", "sum_exp"}.isdisjoint(self.op.outputs):
-            return b.op(cudnn.SoftmaxOp, scores, axes=(3,), safe=True)
+            return b.op(cudnn.SoftmaxOp, scores, axes=(3,), safe=self.op.safe)
         largest = b.reduce("max", scores, [3])
         largest = f("maximum", sink, largest) if sink else largest
         shift = f("where", f("eq", largest, -math.inf), 0.0, largest)
@@ -138,7 +140,7 @@ class GraphSteps(AttentionSteps[SSAValue]):
         total = f("add", total, f("exp", f("sub", sink, shift))) if sink else total
         stats = self._within("q_lengths", f("add", shift, f("log", total)), -math.inf)
         self.results |= {"max": largest, "sum_exp": total, "stats": stats}
-        return f("div", weights, f("where", f("eq", total, 0.0), 1.0, total))
+        return f("div", weights, f("where", f("eq", total, 0.0), 1.0, total) if self.op.safe else total)
 
     def drawn_mask(self) -> SSAValue:
         raise AssertionError("only cuDNN draws dropout's mask")

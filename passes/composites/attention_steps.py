@@ -73,7 +73,7 @@ class AttentionSteps(ABC, Generic[V]):
     def drawn_mask(self) -> V: ...
 
     def restricted(self, scores: V) -> V:
-        """Under the masks that are tensors."""
+        """Under the masks that are tensors. They come first, since their fill may be finite."""
         return scores
 
     def staged(self, value: V, name: str) -> V:
@@ -119,6 +119,7 @@ class AttentionSteps(ABC, Generic[V]):
     def masked(self, scores: V) -> V:
         op, padded = self.op, "q_lengths" in self.tensors
         queries, keys = op.score_shape[2:]
+        scores = self.restricted(scores)
         if padded and op.masks_padding:
             axes = ((2, "q_lengths"), (3, "kv_lengths"))
             within = [
@@ -145,7 +146,7 @@ class AttentionSteps(ABC, Generic[V]):
             else:
                 column = self.apply("add", column, self.number(op.left + 1 + (queries - keys if at_end else 0)))
             scores = self.hide(self.apply("gt", column, row, into=BOOL), scores)
-        return self.restricted(scores)
+        return scores
 
     def _dropout(self) -> tuple[V, V] | None:
         """The mask and the scale."""

@@ -1,5 +1,6 @@
 """What cuDNN's backend does not take, as data. Most of it would be accepted there, and then computed wrongly."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 from xdsl.ir import Operation
 
 from ...dialects import cudnn
+from ...dialects.backend import POINTWISE_MODES
+from ...dialects.cudnn.attention import HIDING_DEPTH
 from ...dialects.cudnn.norms import implied_axes
 from ...dialects.dtypes import BF16, BOOL, F32, I8, I32, DType
 from ...dialects.sizes import Size, at_least, divisor, hint
@@ -16,6 +19,8 @@ from .layout_rules import AlignedRows
 
 HEAD_DIM_MULTIPLE = 8
 LARGEST_HEAD_DIM = 256
+ABSORBING_FILL = -(2.0**28)
+"""An ordinary score is lost in an f32 sum with this, so adding it is selecting it."""
 STORES_NO_I32 = "stores the bits of an f32 for a convolution into i32"
 ROW_PORTS = ("q", "k", "v", "o", "d_o", "dq", "dk", "dv")
 """Attention's tensors that TMA reads or writes."""
@@ -85,6 +90,33 @@ def _short_bias_gradient(op: cudnn.SdpaBackwardOp, _: Target) -> bool:
 
 def _odd_statistics(op: cudnn.SdpaOp, _: Target) -> bool:
     return {"stats", "max", "sum_exp"}.intersection(op.outputs) not in (set(), {"stats"}, {"max", "sum_exp"})
+
+
+def has_finite_fill(op: cudnn.SdpaOp) -> bool:
+    return bool(op.port("mask")) and op.fill != -math.inf
+
+
+def _adds_no_fill(op: cudnn.SdpaOp, _: Target) -> bool:
+    """Alone, any fill that hides is as good as one so low that a score is lost in a sum with it."""
+    is_alone = not (op.port("bias") or op.unnamed_operands or op.port("sink") or op.outputs)
+    return has_finite_fill(op) and not op.fill <= (-HIDING_DEPTH if is_alone else ABSORBING_FILL)
+
+
+def may_give_nan_rows(op: cudnn.SdpaOp) -> bool:
+    """Whether it wants NaN for a row that is all -inf, and may have one although its products are finite."""
+    is_banded = op.left is not None or _is_bounded_at_end(op)
+    hides = op.regions or op.port("bias") or (op.port("mask") and not has_finite_fill(op)) or not op.is_plain
+    hides = hides or (is_banded and not at_least(op.key_count, op.score_shape[2]))
+    return not op.safe and not op.port("sink") and bool(hides)
+
+
+def _foreign_modifier(op: cudnn.AttentionOp, _: Target) -> bool:
+    steps = (step for region in op.regions for step in region.block.ops if isinstance(step, cudnn.PointwiseOp))
+    return any(not has_pointwise_form(step) for step in steps)
+
+
+def has_pointwise_form(op: cudnn.PointwiseOp) -> bool:
+    return op.mode in POINTWISE_MODES and (not op.mode.startswith("bitwise") or op.compute_dtype == BOOL)
 
 
 _ANY, _FORWARD, _BACKWARD = cudnn.AttentionOp, cudnn.SdpaOp, cudnn.SdpaBackwardOp
@@ -166,6 +198,20 @@ LIMITS = (
         mendable=True,
     ),
     Limit(_ANY, "takes a mask as a bias", lambda op, _: op.port("mask"), mendable=True),
+    Limit(_FORWARD, "takes a mask as a bias, which cannot stand for this fill", _adds_no_fill),
+    Limit(_FORWARD, "takes no table of blocks", lambda op, _: op.port("blocks"), mendable=True),
+    Limit(
+        _FORWARD,
+        "gives zeros for a row that score_mod hides, where a softmax gives NaN",
+        lambda op, _: op.regions and not op.safe,
+    ),
+    Limit(
+        _FORWARD,
+        "gives zeros for a row without keys, where a softmax gives NaN",
+        lambda op, _: may_give_nan_rows(op) and not op.regions,
+        mendable=True,
+    ),
+    Limit(_ANY, "has no form of an op in score_mod", _foreign_modifier),
     Limit(_ANY, "takes a bias with an entry for each key", _short_bias, mendable=True),
     Limit(_ANY, "gives NaN under a scale of 0 or below", lambda op, _: op.scale <= 0, mendable=True),
     *BAND_LIMITS,
