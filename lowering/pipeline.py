@@ -12,6 +12,7 @@ from xdsl.passes import ModulePass
 from ..dialects.errors import FallbackWarning, InvalidError, ToolchainError, UnsupportedError, describe_location
 from ..dialects.target import target_of
 from ..passes.alternatives import AddAlternativesPass
+from ..passes.attention import RecogniseAttentionPass
 from ..passes.engines.knobs import overridden
 from ..passes.gate import GatePass
 from ..passes.inference import ApplyDefaultsPass, InferLayoutsPass, InferShapesPass, VerifyPass
@@ -78,6 +79,7 @@ def _passes_to_layouts(options: Options) -> list[ModulePass]:
         InferLayoutsPass(),  # before simplify, whose rewrites would change what eager's strides are
         VerifyPass(),
         SimplifyPass(),
+        RecogniseAttentionPass(),
         GatePass(options.prefer),
         PartitionPass(options.prefer),
         AssignLayoutsPass(),  # after partition, when it is known who reads what

@@ -1,5 +1,6 @@
 """Asks the engines about each op, and rewrites those that the chosen engine cannot take as they stand."""
 
+import math
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -13,13 +14,14 @@ from ..dialects.dtypes import BF16, F16, F32
 from ..dialects.legality import Level
 from ..dialects.target import Target, target_of
 from ..dialects.tensor import tensor_of
+from .attention.blocks import list_blocks
 from .composites import decompose
 from .composites.attention import GraphSteps
 from .composites.products import routed_apart
 from .empty_sequences import avoid_empty_sequences
 from .engines import Gate
 from .engines.backend import fuses_epilogues, is_side_operand
-from .engines.limits import BAND_LIMITS, unmet
+from .engines.limits import ABSORBING_FILL, BAND_LIMITS, has_finite_fill, may_give_nan_rows, unmet
 from .ordering import legalize_orderings
 from .rewriting import erase
 from .simplify import simplify
@@ -46,7 +48,9 @@ def legalize(block: Block, gate: Gate) -> None:
     while composites := [op for op in block.ops if isinstance(op, cudnn.CompositeOp) and op not in done]:
         for op in composites:
             verdict = gate.choose(op)
-            if verdict.engine.name not in ("cudnn", "gemm"):
+            if isinstance(op, cudnn.SdpaOp) and verdict.engine.name == "attention":
+                done.add(list_blocks(op))
+            elif verdict.engine.name not in ("cudnn", "gemm"):
                 decompose(op, verdict.refusals)
             elif isinstance(op, cudnn.GroupedMatmulOp) and (legal := _plain_experts(op, verdict.engine.name)):
                 op.result.replace_all_uses_with(legal)
@@ -106,23 +110,28 @@ def _attention_for_cudnn(op: cudnn.AttentionOp, target: Target) -> cudnn.Attenti
     """Undoes what breaks the limits that `engines.limits` calls mendable."""
     if not isinstance(op, cudnn.SdpaOp) or not op.is_plain:
         return op
-    b, q, bias = GraphBuilder(op), op.operands[0], op.port("bias")
+    b, q, bias, fill = GraphBuilder(op), op.operands[0], op.port("bias"), op.fill
     dtype = tensor_of(bias or q).dtype
     if bias and dtype != F16:  # cuDNN multiplies by log2(e), which would turn the lowest finite values into -inf
         bias = b.pointwise("where", b.pointwise("lt", bias, _HUGE_BIAS), b.pointwise("mul", bias, 0.5), bias)
+    if has_finite_fill(op):
+        fill = fill / 2 if fill < _HUGE_BIAS else fill if fill <= ABSORBING_FILL else _HUGE_BIAS
+        dtype = F32 if dtype == F16 else dtype
     if op.scale <= 0:  # cuDNN takes each row's maximum before it scales
         q = b.pointwise("mul", q, -1.0 if op.scale else 0.0)
-    band = {"left": op.left, "right": op.right, "anchor": op.anchor}
+    band, zero = {"left": op.left, "right": op.right, "anchor": op.anchor}, b.constant(0.0, dtype, (1, 1, 1, 1))
+    best = b.reduce("max", GraphSteps(b, op).masked(bias or zero), [3]) if may_give_nan_rows(op) else None
     if op.port("mask") or any(unmet(BAND_LIMITS, op, target)):
         causal = op.right == 0 and (op.anchor == "start" or op.score_shape[2] == op.score_shape[3])
-        rest = b.changed(op, right=None) if causal else op
-        masked = GraphSteps(b, rest).masked(bias or b.constant(0.0, dtype, (1, 1, 1, 1)))
+        masked = GraphSteps(b, b.changed(op, right=None if causal else op.right, fill=fill)).masked(bias or zero)
         bias = b.changed(masked.owner, [dtype]).result if isinstance(masked.owner, cudnn.PointwiseOp) else bias
         band = {"left": None, "right": 0 if causal else None, "anchor": "start"}
     bias = bias and b.broadcast(bias, (*tensor_of(bias).shape[:3], op.key_count))
     dtypes = [op.inputs[0].dtype, *(tensor_of(result).dtype for result in op.results[1:])]
-    legal = b.changed(op, dtypes, q=q, bias=bias, mask=None, scale=abs(op.scale) or 1.0, **band)
-    for old, new in zip(op.results, legal.results, strict=True):
+    unmasked = {"mask": None, "blocks": None, "fill": -math.inf, "safe": op.safe or bool(best)}
+    legal = b.changed(op, dtypes, q=q, bias=bias, scale=abs(op.scale) or 1.0, **unmasked, **band)
+    output = b.pointwise("where", b.pointwise("eq", best, -math.inf), math.nan, legal.result) if best else legal.result
+    for old, new in zip(op.results, (output, *legal.results[1:]), strict=True):
         old.replace_all_uses_with(b.cast(new, tensor_of(old).dtype))
     erase(op)
     return legal
