@@ -13,7 +13,7 @@ from .op import FLAG, SIZE, TEXT, Kind, Op, Param, one_of, traits
 from .syntax import Value
 from .tensor import is_known, tensor_of
 
-ENGINES = ("gemm", "chain", "cudnn", "matmul", "loop", "ordering", "aten")
+ENGINES = ("gemm", "chain", "attention", "cudnn", "matmul", "loop", "ordering", "aten")
 
 
 def _is_knob(value: Value) -> bool:

@@ -30,6 +30,12 @@ BLOCK_BYTES = {"mxfp8": 32, "nvfp4": 8}
 """How many bytes of a row share a scale."""
 
 
+def consumer_registers(groups: int, feeder_registers: int) -> int:
+    """Of a thread in so many warpgroups, once the feeding one has given up what it does not need."""
+    at_launch = 512 // (groups + 1) // 8 * 8
+    return min((at_launch * (groups + 1) - feeder_registers) // groups // 8 * 8, 240)
+
+
 @dataclass(frozen=True)
 class Tiling:
     """One block's tile. `kernel.gemm` says what each field means."""

@@ -16,12 +16,13 @@ from ..dialects.errors import InvalidError
 from ..dialects.legality import Level
 from ..dialects.sizes import of
 from ..dialects.target import Target, target_of
-from ..dialects.tensor import SizeType, tensor_of
+from ..dialects.tensor import SizeType, TensorType, tensor_of
 from ..passes.engines import offer_for
 from ..passes.engines.knobs import overridden, typed_knobs
 from ..passes.layouts import operand_rules
 from ..passes.rewriting import erase, isolate, returned
 from .aten_programs import AtenProgram
+from .attention_kernels import lower_attention
 from .backend_graphs import lower_backend
 from .calls import Lowered
 from .chain_kernels import lower_chain
@@ -36,6 +37,7 @@ TEMPLATES: dict[str, Callable[[DispatchOp, Target], Lowered]] = {
     "matmul": lower_matmul,
     "gemm": lower_gemm,
     "chain": lower_chain,
+    "attention": lower_attention,
     "ordering": lower_ordering,
 }
 
@@ -81,16 +83,17 @@ def lower_dispatches(module: ModuleOp, is_built: Callable[[kernel.KernelOp], boo
                 suits, f"{dispatch.engine} cannot read operand {position} in this layout; run assign-layouts"
             )
         is_empty = all(tensor_of(result).numel == 0 for result in dispatch.results)
-        callee, operands, sizes = _lower(dispatch, "aten" if is_empty else dispatch.engine, target)
+        callee, operands, sizes, scratch = _lower(dispatch, "aten" if is_empty else dispatch.engine, target)
         if isinstance(callee, kernel.KernelOp) and not is_built(callee):
-            callee, operands, sizes = _lower(dispatch, "aten", target)
+            callee, operands, sizes, scratch = _lower(dispatch, "aten", target)
         content = anonymous_text(callee)
         if content not in symbols:
             symbols[content] = callee.symbol
             module.body.block.add_op(callee)
         params = {"symbol": symbols[content], "label": dispatch.label, "sizes": sizes, "in_place": dispatch.in_place}
-        call = GraphBuilder(dispatch).insert(CallOp.make(operands, dispatch.result_types, **params))
-        for old, new in zip(dispatch.results, call.results, strict=True):
+        types = [*dispatch.result_types, *map(TensorType, scratch)]
+        call = GraphBuilder(dispatch).insert(CallOp.make(operands, types, **params))
+        for old, new in zip(dispatch.results, call.results, strict=False):
             old.replace_all_uses_with(new)
         erase(dispatch)
 

@@ -28,6 +28,8 @@ def template_of(op: kernel.KernelOp) -> tuple[str, str]:
         return name if isinstance(op, kernel.ordering.SharedRowsOp) else "counting", f"{name.title()}Template"
     if isinstance(op, kernel.AnyGemm):
         return f"gemm_{op.family}", f"{op.family.title()}Gemm"
+    if isinstance(op, kernel.AttentionOp):
+        return "attention", "AttentionTemplate"
     if isinstance(op, kernel.ChainOp):
         return "chain", "ChainTemplate"
     return ("loop", "LoopTemplate") if isinstance(op, kernel.LoopOp) else ("matmul", "MatmulTemplate")
@@ -67,7 +69,7 @@ def lack() -> ToolchainError | None:
 
 def build(op: kernel.KernelOp, target: Target, name: str) -> KernelBinary:
     version, link = dsl_version(), linker()
-    if isinstance(op, kernel.AnyGemm | kernel.ChainOp) and op.family != target.family:
+    if isinstance(op, kernel.FamilyOp) and op.family != target.family:
         raise ToolchainError(f"is a template of the {op.family} family, and the target is {target.arch}", op)
     from .templates import build as tracer
 

@@ -32,7 +32,7 @@ class AddAlternativesPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         block, target = legality.require(op, Level.DISPATCH, self.name, layouts=True).block, target_of(op)
-        doubtful = {"cudnn"} if target.family in PROVEN_FAMILIES else {"cudnn", "gemm", "chain"}
+        doubtful = {"cudnn"} if target.family in PROVEN_FAMILIES else {"cudnn", "gemm", "chain", "attention"}
         for dispatch in list(block.ops):
             is_doubtful = isinstance(dispatch, DispatchOp) and dispatch.engine in doubtful and _has_parts(dispatch)
             if isinstance(dispatch, DispatchOp) and is_doubtful and (others := _other_ways(dispatch, target, doubtful)):

@@ -28,6 +28,7 @@ MOST_FUSED_OPS = 64
 CHEAP_WORK = 12
 """Up to this many instructions an element, computing a value again beats a trip through memory."""
 _WORK_OF_A_LAUNCH = 30_000_000
+_MOST_STORED_SCORE_BYTES = 2**25
 
 
 class Fusion(Grouping):
@@ -126,7 +127,9 @@ class Fusion(Grouping):
                 is_own = self.home.get(operand) is group
                 is_own = is_own or (position == 0 and operand.owner in group.ops)  # a prologue
                 if by_value or is_own or engine.operand_rule(group.anchor, member, position) is None:
-                    self._compute(group, operand)
+                    self._compute(
+                        group, operand, member.port_at(position) if isinstance(member, cudnn.SdpaOp) else None
+                    )
                 else:
                     self._read(group, operand)
         # Only now, so that nothing which the group reads can come to depend on the group.
@@ -149,28 +152,31 @@ class Fusion(Grouping):
                 pending += source.operands
         return taken
 
-    def _compute(self, group: Group, value: SSAValue) -> None:
+    def _compute(self, group: Group, value: SSAValue, port: str | None = None) -> None:
+        """`port` is that of the attention which needs the value."""
         op = value.owner
         if op in group.ops:
             return
-        if not isinstance(op, Operation) or not self._recomputes(group, value):
+        if not isinstance(op, Operation) or not self._recomputes(group, value, port):
             self._read(group, value)
             return
         group.ops[op] = None
         for operand in op.operands:
-            self._compute(group, operand)
+            self._compute(group, operand, port)
 
     def _read(self, group: Group, value: SSAValue) -> None:
         self._store(value)
         group.reads[value] = None
 
-    def _recomputes(self, group: Group, value: SSAValue) -> bool:
+    def _recomputes(self, group: Group, value: SSAValue, port: str | None) -> bool:
         if isinstance(value.owner, cudnn.ViewOp | cudnn.ConstantOp | cudnn.ByValueOp | cudnn.IotaOp):
             return True
         if value in self.home or value in self._leaving:
             return False
         assert group.domain is not None
         work = sum(map(work_of, self._free_tree(value)[0]))
+        if isinstance(group.anchor, cudnn.SdpaOp) and port is not None:
+            return _recomputes_for_scores(group.anchor, port, value, work)
         taps = math.prod(group.anchor.window) if isinstance(group.anchor, cudnn.PoolOp) else 1
         repeats = taps * math.prod(map(hint, group.domain.shape)) - hint(tensor_of(value).numel)
         if (
@@ -200,6 +206,14 @@ class Fusion(Grouping):
                 ops.add(op)
                 pending += op.operands
         return ops, sources
+
+
+def _recomputes_for_scores(op: cudnn.SdpaOp, port: str, value: SSAValue, work: int) -> bool:
+    """A mask is needed only where a tile has an edge. Anything else is stored if that spares much, and it is small."""
+    if work <= CHEAP_WORK or port in ("mask", "blocks") or (port == "bias" and op.port("blocks")):
+        return True
+    is_large = tensor_of(value).typical_bytes > _MOST_STORED_SCORE_BYTES
+    return is_large or work * math.prod(map(hint, op.score_shape)) < _WORK_OF_A_LAUNCH
 
 
 def _is_number(value: SSAValue) -> bool:

@@ -70,7 +70,7 @@ def viewed_type(view: cudnn.ViewOp, source: Tensor) -> Tensor | None:
     return view.output.with_strides(strides, align)
 
 
-def _through(views: list[cudnn.ViewOp], tensor: Tensor) -> Tensor | None:
+def viewed_through(views: list[cudnn.ViewOp], tensor: Tensor) -> Tensor | None:
     current: Tensor | None = tensor
     for view in views:
         current = current and viewed_type(view, current)
@@ -118,7 +118,7 @@ def _choose(result: SSAValue, natural: Sizes, own: LayoutRule) -> Tensor:
     able = [t for t in (tensor.with_strides(s) for s in candidates if s is not None) if own.fits(t)]
 
     def demands_met(candidate: Tensor) -> int:
-        return sum(bool((seen := _through(views, candidate)) and rule.fits(seen)) for views, rule in demands)
+        return sum(bool((seen := viewed_through(views, candidate)) and rule.fits(seen)) for views, rule in demands)
 
     return max(able, key=demands_met)
 

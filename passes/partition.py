@@ -112,7 +112,7 @@ class _Emitter:
             op for op in sorted(group.ops, key=fusion.order.__getitem__) if group.reads.keys().isdisjoint(op.results)
         ]
         results = [r for op in members for r in op.results if r in fusion.stored and fusion.home[r] is group]
-        if isinstance(group.anchor, cudnn.AtenOp | cudnn.CompositeOp) and engine.name != "gemm":
+        if isinstance(group.anchor, cudnn.AtenOp | cudnn.CompositeOp) and engine.name not in ("gemm", "attention"):
             results = list(group.anchor.results)
         ops = _needed(members, results, group.anchor)
         reads = list(dict.fromkeys(v for op in ops for v in op.operands if v in group.reads))

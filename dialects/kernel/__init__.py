@@ -7,6 +7,7 @@ in size share it. The first sizes are the template's, as listed in `leading_size
 from xdsl.ir import Dialect
 
 from . import ordering
+from .attention import AttentionOp
 from .base import LARGEST_EXTENT, WARP, KernelOp
 from .chain import ChainOp
 from .gemm import AnyGemm, GemmOp, GemmsOp, arguments_of_parts
@@ -14,6 +15,9 @@ from .loop import LoopOp
 from .matmul import MatmulOp
 
 __all__ = ["KERNEL", "LARGEST_EXTENT", "WARP", "AnyGemm", "GemmOp", "GemmsOp", "KernelOp", "LoopOp", "MatmulOp"]
-__all__ += ["ChainOp", "arguments_of_parts", "ordering"]
+__all__ += ["AttentionOp", "ChainOp", "FamilyOp", "arguments_of_parts", "ordering"]
 
-KERNEL = Dialect("kernel", [LoopOp, MatmulOp, GemmOp, GemmsOp, ChainOp, *ordering.OPS])
+FamilyOp = AnyGemm | ChainOp | AttentionOp
+"""The kernels that use one family's tensor cores."""
+
+KERNEL = Dialect("kernel", [LoopOp, MatmulOp, GemmOp, GemmsOp, ChainOp, AttentionOp, *ordering.OPS])

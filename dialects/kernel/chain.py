@@ -9,7 +9,7 @@ from xdsl.dialects import builtin
 from .. import scalar
 from ..dtypes import DType
 from ..op import FLAG, INTEGER, POSITIVE, Param, one_of
-from ..tilings import MOST_STAGES, SHARED_BYTES
+from ..tilings import MOST_STAGES, SHARED_BYTES, consumer_registers
 from .base import KernelOp
 
 GROUP_ROWS = 64
@@ -62,9 +62,7 @@ class ChainTiling:
 
     @property
     def registers(self) -> int:
-        """Of a consumer, once the feeding warpgroup has given up its own."""
-        at_launch = 512 // (self.groups + 1) // 8 * 8
-        return min((at_launch * (self.groups + 1) - FEEDER_REGISTERS) // self.groups // 8 * 8, 240)
+        return consumer_registers(self.groups, FEEDER_REGISTERS)
 
     @property
     def spare_registers(self) -> int:

@@ -207,7 +207,7 @@ class SplitPlan(Plan):
         configs = list(filter(None, self._configs()))
         numerical = set[str]().union(
             *(config.numerical_notes for config in configs),
-            {"TENSOR_CORE"} if {"gemm", "chain"}.intersection(engines) else (),
+            {"TENSOR_CORE"} if {"gemm", "chain", "attention"}.intersection(engines) else (),
         )
         return numerical, {"RUNTIME_COMPILATION", "SUPPORTS_CUDA_GRAPH_NATIVE_API"}.union(
             *(c.behavior_notes for c in configs)

@@ -82,6 +82,11 @@ class Body(Scalars):
     def index(self, size: Size) -> SSAValue:
         return self._emit(self.resolve(size))
 
+    def run_time(self, size: Size) -> SSAValue:
+        """A number that the kernel is called with."""
+        self.arguments.sizes.append(size)
+        return self.add(scalar.SizeOp.make((), [builtin.i64], slot=len(self.arguments.sizes) - 1))
+
     def holds(self, guards: Guards) -> SSAValue | None:
         condition = None
         for limit in guards.non_negative:
@@ -136,16 +141,12 @@ class Body(Scalars):
         self.varying.discard(value)
         return value
 
-    def _size(self, size: Size) -> SSAValue:
-        self.arguments.sizes.append(size)
-        return self.add(scalar.SizeOp.make((), [builtin.i64], slot=len(self.arguments.sizes) - 1))
-
     def _emit(self, size: Size) -> SSAValue:
         if size not in self._emitted:
             total = None
             for atoms, factor in _by_index(size):
                 factors = [self._atom(atom) for atom in atoms]
-                factors += [] if atoms and factor == 1 else [self._size(factor)]
+                factors += [] if atoms and factor == 1 else [self.run_time(factor)]
                 term = factors[0]
                 for other in factors[1:]:
                     term = self.op("muli", term, other)
@@ -164,11 +165,11 @@ class Body(Scalars):
         """A division takes dozens of instructions and a branch. A 31-bit numerator takes a product and a shift."""
         left, right = self._emit(atom.left), atom.right
         if not sizes.at_least(atom.left, 0):
-            return self.floor_divide(left, self._size(right))
+            return self.floor_divide(left, self.run_time(right))
         if not isinstance(right, int) or max(sizes.bounds(atom.left)[1], right) >> _SHORT_BITS:
-            return self.op("divui", left, self._size(right))
+            return self.op("divui", left, self.run_time(right))
         shift = _SHORT_BITS + (right - 1).bit_length()
-        return self.op("shrsi", self.op("muli", left, self._size(-(-(1 << shift) // right))), self._size(shift))
+        return self.op("shrsi", self.op("muli", left, self.run_time(-(-(1 << shift) // right))), self.run_time(shift))
 
 
 @dataclass(frozen=True)

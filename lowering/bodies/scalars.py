@@ -69,7 +69,7 @@ class Scalars:
         return [operand if isinstance(operand, SSAValue) else self.constant(operand, kind) for operand in operands]
 
     def op(self, name: str, *operands: Scalar, to: Attribute | None = None, approximate: bool = False) -> SSAValue:
-        """Numbers take the type of the first value. `approximate` allows an error of a few f32 ulps."""
+        """Numbers take the type of the first value. `approximate` allows a few f32 ulps, and 2^-11 for tanh."""
         values, kind = self._values(operands), _op_named(name)
         built = kind.create(operands=values, result_types=[to or values[0].type])
         if approximate:

@@ -62,30 +62,46 @@ def grid(*extents: int) -> list[torch.Tensor]:
     ]
 
 
+def _leading_to(values: Sequence[SSAValue], ops: Sequence[Operation]) -> list[Operation]:
+    needed = set(values)
+    for op in reversed(ops):
+        needed.update(op.operands if needed.intersection(op.results) else ())
+    return [op for op in ops if needed.intersection(op.results)]
+
+
 class BodyRunner:
     def __init__(self, buffers: Sequence[torch.Tensor], sizes: Sequence[int], lanes: int, span: int = 0) -> None:
         """A reduction takes `span` points together, or else the whole row."""
         self.memory, self.sizes, self.lanes = [flat_memory(buffer) for buffer in buffers], sizes, lanes
         self.span = span
 
-    def run(self, block: Block, extents: Sequence[int], *extra: torch.Tensor) -> list[torch.Tensor]:
-        """Returns what the body yields, at every point."""
+    def points(self, extents: Sequence[int]) -> list[torch.Tensor]:
+        return grid(*extents)
+
+    def typed(self, value: SSAValue, content: torch.Tensor) -> torch.Tensor:
+        return content.to(_DTYPES[str(value.type)])
+
+    def run(
+        self, block: Block, extents: Sequence[int], *extra: torch.Tensor, only: slice | None = None
+    ) -> list[torch.Tensor]:
+        """Returns what the body yields, at every point. With `only`, it computes nothing but that part of it."""
         assert all(extents), "an empty launch is an error on the GPU"
         assert extents[-1] % self.lanes == 0, "the lanes must divide the last extent"
-        values: dict[SSAValue, torch.Tensor] = dict(zip(block.args, [*grid(*extents), *extra], strict=True))
-        last_use = {operand: op for op in block.ops for operand in op.operands}
-        for op in block.ops:
+        values: dict[SSAValue, torch.Tensor] = dict(zip(block.args, [*self.points(extents), *extra], strict=True))
+        *ops, end = block.ops
+        yielded = list(end.operands)[only or slice(None)]
+        ops = _leading_to(yielded, ops) if only else ops
+        last_use = {operand: op for op in (*ops, end) for operand in op.operands}
+        for op in ops:
             operands = [values[operand] for operand in op.operands]
-            if isinstance(op, scalar.YieldOp):
-                return [operand.expand(*extents) for operand in operands]
             if isinstance(op, scalar.StoreOp):
                 self._store(op, *operands, extents=extents)
             else:
-                outcome = self._apply(op, operands, extents).to(_DTYPES[str(op.results[0].type)])
+                outcome = self.typed(op.results[0], self._apply(op, operands, extents))
                 values[op.results[0]] = outcome.view([1] * len(extents)) if outcome.dim() == 0 else outcome
             for operand in {operand for operand in op.operands if last_use[operand] is op}:
                 del values[operand]
-        return []
+        return [values[each].expand(*extents) for each in yielded]
 
     def _apply(self, op: Operation, operands: list[torch.Tensor], extents: Sequence[int]) -> torch.Tensor:
         name = op.name.partition(".")[2]

@@ -32,9 +32,8 @@ def cpu_launchers(module: ModuleOp, *, without_cudnn: bool = False) -> Prepare:
         if callee["kind"] == "backend" and without_cudnn:
             raise DeclinedError("it is turned off")
         op = callees[launch["callee"]]
-        if (
-            callee["kind"] == "backend"
-        ):  # the descriptors say how far each buffer reaches, which for a ragged one is data
+        if callee["kind"] == "backend" or (isinstance(op, kernel.AttentionOp) and op.clipped):
+            # How far a ragged buffer reaches is data.
             launch = launch | {"buffers": [buffer | {"shape": [0], "strides": [1]} for buffer in launch["buffers"]]}
         return on_tensors(lambda buffers, sizes, _: _run_callee(op, callee, buffers, sizes), launch, callee["kind"])
 

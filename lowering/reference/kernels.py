@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from ...dialects import kernel
+from .attention import run_attention
 from .bodies import BodyRunner
 from .chains import run_chain
 from .gemms import run_gemm
@@ -25,6 +26,9 @@ def run_kernel(op: kernel.KernelOp, buffers: Sequence[torch.Tensor], sizes: Sequ
         (left,) = runner.run(op.regions[0].block, (batch, m, k))
         (right,) = runner.run(op.regions[1].block, (batch, n, k))
         runner.run(op.regions[2].block, (batch, m, n), left @ right.mT)
+        return
+    if isinstance(op, kernel.AttentionOp):
+        run_attention(op, buffers, sizes)
         return
     if isinstance(op, kernel.ChainOp):
         run_chain(op, buffers, sizes)

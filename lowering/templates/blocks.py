@@ -8,7 +8,6 @@ import cutlass
 from cutlass import Int32, Int64, cute
 
 from ...dialects import kernel
-from ...dialects.kernel import WARP
 from ...dialects.tilings import SLAB_BYTES
 from . import prologue
 from .fragments import Share
@@ -16,10 +15,8 @@ from .operands import operands_of
 from .ring import Position, Ring
 from .schedulers import GroupScheduler, Schedule, Scheduler
 from .staging import describe_results
-from .tracing import Value, ceil_div, lesser
-
-GROUP_WARPS = 4
-GROUP_THREADS = GROUP_WARPS * WARP
+from .tracing import Value, ceil_div, lesser, synchronise
+from .warpgroups import GROUP_WARPS
 
 
 class Described(NamedTuple):
@@ -85,12 +82,7 @@ class Block:
             first = first + ceil_div(count - lesser(first, count), step) * step - count
 
     def synchronise(self, relaxed: bool = False) -> None:
-        """All threads of the cluster."""
-        if self.op.tiling.cluster > 1:
-            cute.arch.cluster_arrive_relaxed() if relaxed else cute.arch.cluster_arrive()
-            cute.arch.cluster_wait()
-        else:
-            cute.arch.sync_threads()
+        synchronise(self.op.tiling.cluster, relaxed)
 
 
 class MainLoop:

@@ -12,19 +12,14 @@ from cutlass import Int32, Int64, cute
 from cutlass.cute.nvgpu import cpasync
 
 from ...dialects import kernel
-from ...dialects.kernel import WARP
-from ...dialects.kernel.chain import FEEDER_REGISTERS, GROUP_ROWS, MOST_GROUPS
+from ...dialects.kernel.chain import FEEDER_REGISTERS, GROUP_ROWS
 from . import tracing
 from .chain_bodies import WarpRows
-from .chain_products import PIECE, Factor, GroupProducts, Placed, Products, WarpProducts
+from .chain_products import PIECE, Factor, GroupProducts, Placed, WarpProducts
 from .ring import Position, Ring
 from .tiles import ELEMENTS, matrices
 from .tracing import Launch, Template, Value, ceil_div, lesser, select, when
-
-_GROUP_WARPS = GROUP_ROWS // PIECE
-_GROUP_THREADS = _GROUP_WARPS * WARP
-_ROOM_BARRIERS, _TURN_BARRIERS = 1, 1 + MOST_GROUPS
-"""The first of each kind. Every group has its own."""
+from .warpgroups import GROUP_THREADS, GROUP_WARPS, Turns
 
 
 def _weight_factors(op: kernel.ChainOp) -> list[Factor]:
@@ -44,7 +39,7 @@ class _Block:
         self._rooms, self._room_bytes = free, GROUP_ROWS * op.tiling.row_bytes
         barriers = cute.recast_ptr(free + op.groups * self._room_bytes, dtype=Int64)
         self.first_ring, self.second_ring = self.rings = [
-            Ring(barriers + 2 * op.stages * number, op.stages, op.groups * _GROUP_WARPS, 1) for number in range(2)
+            Ring(barriers + 2 * op.stages * number, op.stages, op.groups * GROUP_WARPS, 1) for number in range(2)
         ]
         self.tiles, self.chunks = ceil_div(Int32(sizes[0]), GROUP_ROWS), ceil_div(Int32(sizes[1]), op.chunk)
         self.resident = self.chunks <= op.stages
@@ -80,7 +75,7 @@ class ChainTemplate(Template):
             stage, box = cute.slice_(factor.layout(), (None, None, 0)), (factor.rows, factor.depth)
             atom, tiles = cpasync.make_tiled_tma_atom(cpasync.CopyBulkTensorTileG2SOp(), tensor, stage, box)
             described.append((atom, tiles))
-        blocks, threads = lesser(ceil_div(Int32(m), GROUP_ROWS), sm_count), (op.groups + 1) * _GROUP_THREADS
+        blocks, threads = lesser(ceil_div(Int32(m), GROUP_ROWS), sm_count), (op.groups + 1) * GROUP_THREADS
         return Launch(blocks, threads, extra=(described,), shared_bytes=op.tiling.shared_bytes, blocks_per_sm=1)
 
     def device(self, addresses: Sequence[Int64], sizes: Sequence[Int64], *extra: Any) -> None:
@@ -104,9 +99,9 @@ class ChainTemplate(Template):
         def consume() -> None:
             if op.groups > 1:
                 cute.arch.setmaxregister_increase(op.tiling.registers)
-            _Consumer(block, warp - _GROUP_WARPS, addresses, sizes).run()
+            _Consumer(block, warp - GROUP_WARPS, addresses, sizes).run()
 
-        tracing.either(warp < _GROUP_WARPS, feed, consume)
+        tracing.either(warp < GROUP_WARPS, feed, consume)
 
 
 def _load_weights(block: _Block, described: Sequence[tuple[Any, Any]]) -> None:
@@ -134,19 +129,15 @@ def _load_weights(block: _Block, described: Sequence[tuple[Any, Any]]) -> None:
 class _Consumer:
     def __init__(self, block: _Block, warp: Int32, addresses: Sequence[Int64], sizes: Sequence[Int64]) -> None:
         self.op, self.block, self.addresses, self.sizes = block.op, block, addresses, sizes
-        self.group, self.top = warp >> 2, (warp & (_GROUP_WARPS - 1)) * PIECE
+        self.group, self.top = warp >> 2, (warp & (GROUP_WARPS - 1)) * PIECE
         self.room = block.room(self.group)
-        self.products: Products = (
-            GroupProducts(self.room, block.weights)
-            if self.op.family == "sm90"
-            else WarpProducts(self.op, self.room, block.weights, self.top)
-        )
+        kind = GroupProducts if self.op.family == "sm90" else WarpProducts
+        self.products = kind(self.op, self.room, block.weights, self.top)
+        self.turns = Turns(self.group, self.op.groups, self.op.pingpong)
 
     def run(self) -> None:
         block = self.block
-        if self.op.pingpong:
-            with when(self.group == self.op.groups - 1):
-                cute.arch.barrier_arrive(barrier_id=_TURN_BARRIERS, number_of_threads=2 * _GROUP_THREADS)
+        self.turns.begin()
         at = Position.first().through(block.first_tile(self.group), block.tiles, block.step, self._tile)
         with when(block.rounds(self.group) < block.rounds(0)):
             block.rewound(at).through(0, block.chunks, 1, self._let_pass)
@@ -161,17 +152,9 @@ class _Consumer:
         return self.block.first_ring.next(at)
 
     def _start(self, first: Int32 | None, second: Int32 | None) -> None:
-        if self.op.pingpong:
-            cute.arch.barrier(barrier_id=_TURN_BARRIERS + self.group, number_of_threads=2 * _GROUP_THREADS)
-        if first is not None or second is not None:
-            self.products.start(first, second)
-        if self.op.pingpong:
-            following = Int32(select(self.group == self.op.groups - 1, Int32(0), self.group + 1))
-            cute.arch.barrier_arrive(barrier_id=_TURN_BARRIERS + following, number_of_threads=2 * _GROUP_THREADS)
-
-    def _meet(self) -> None:
-        """The group's room changes between its rows and its sums."""
-        cute.arch.barrier(barrier_id=_ROOM_BARRIERS + self.group, number_of_threads=_GROUP_THREADS)
+        with self.turns.own():
+            if first is not None or second is not None:
+                self.products.start(first, second)
 
     def _tile(self, number: Int32, at: Position) -> Position:
         """A chunk's second product starts together with the next one's first."""
@@ -179,7 +162,7 @@ class _Consumer:
         rows = WarpRows(self.op, self.addresses, self.sizes, self.room, self.top, number * GROUP_ROWS)
         rows.write_rows()
         cute.arch.fence_proxy("async.shared", space="cta")
-        self._meet()
+        self.turns.meet()
         at = block.rewound(at)
         first.await_full(at)
         self._start(at.stage, None)
@@ -206,5 +189,5 @@ class _Consumer:
         with rows.writing_results(products):
             products.wait()
             second.release(at.stage)
-            self._meet()
+            self.turns.meet()  # the group's room changes from its rows to its sums
         return first.next(at)

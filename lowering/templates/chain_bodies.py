@@ -9,14 +9,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import cutlass
 from cutlass import Int32, Int64, cute
 
 from ...dialects import kernel, scalar
 from ...dialects.kernel.chain import SPAN
 from . import tracing
 from .chain_products import Placed, Products
-from .combining import identity_of, tree
+from .combining import across_lanes, identity_of, tree
 from .evaluator import Evaluator, Lanes, Point
 from .tracing import SHARED, Memory, Value, lesser, pack, raw, scalar_type, select, splat, unpack, when
 
@@ -134,9 +133,7 @@ class WarpRows:
             vector = splat(body.value(op.operands[0], Point((row, each.lanes))), each.lanes.count)
             return _or_else(each, tree(combine, unpack(vector)), identity_of(op.combine, kind.width))
 
-        total = tree(combine, [*map(part, columns)])
-        for distance in (1, 2):
-            total = combine(total, raw(cute.arch.shuffle_sync_bfly(cutlass.as_numeric(total), distance)))
+        total = across_lanes(combine, tree(combine, [*map(part, columns)]), _QUAD)
         body.assign(op.result, Point((row, columns[0].lanes)), total)
 
     @contextmanager

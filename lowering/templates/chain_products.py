@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cutlass import Float32, Int32, cute
+from cutlass import Boolean, Float32, Int32, cute
 from cutlass.cute.nvgpu import OperandMajorMode, warpgroup
 
 from ...dialects import kernel
@@ -17,7 +17,7 @@ from ...dialects.dtypes import DType
 from ...dialects.kernel.chain import GROUP_ROWS
 from .gemm_sm120 import mma
 from .tiles import ELEMENTS, shared_tensor, swizzle, swizzled
-from .tracing import Value, ptx_results
+from .tracing import Value, ptx_results, when
 
 PIECE = 16
 """A warp's rows, and the depth of one MMA."""
@@ -42,21 +42,21 @@ class Factor:
 
     def offset(self, line: Value, byte: Value) -> Value:
         """Of a byte along the contiguous axis. With `moved`, so that constants stay out of the swizzle."""
-        width = self._panel_bytes
-        return swizzle(line * width, byte & (width - 1), width) + (byte & -width) * self._lines
+        width = self.panel_bytes
+        return swizzle(line * width, byte & (width - 1), width) + (byte & -width) * self.lines
 
     def moved(self, offset: Value, lines: int, byte: int) -> Value:
         """By a multiple of 8 lines, and by bytes that have no bit in common with those of `offset`."""
-        width = self._panel_bytes
-        return (offset ^ (byte & (width - 1))) + (lines * width + (byte & -width) * self._lines)
+        width = self.panel_bytes
+        return (offset ^ (byte & (width - 1))) + (lines * width + (byte & -width) * self.lines)
 
     @property
-    def _lines(self) -> int:
+    def lines(self) -> int:
         return self.rows if self.k_major else self.depth
 
     @property
-    def _panel_bytes(self) -> int:
-        return math.gcd(self.stage_bytes // self._lines, 128)
+    def panel_bytes(self) -> int:
+        return math.gcd(self.stage_bytes // self.lines, 128)
 
 
 @dataclass(frozen=True)
@@ -72,28 +72,54 @@ class Placed:
 
 
 class Products:
-    """All that a family supplies. Between `start` and `wait`, its registers must be left alone."""
+    """All that a family supplies. Between `start` and `wait`, its registers must be left alone.
+
+    `rows` is the left factor of the first products, of which this warp has the 16 from `top` on.
+    """
 
     hidden: list[Any]
     """The sums of each first product."""
     packed: Any
     """The second product's left factor, as pairs in words."""
     sums: Any
+    held: Any = None
+    """The rows, as pairs in words, if they stay in registers."""
 
-    def start(self, first: Int32 | None, second: Int32 | None) -> None:
-        """With the stage of the weights for each product that is wanted. The second adds to `sums`."""
+    def __init__(
+        self, op: kernel.ChainOp | kernel.AttentionOp, rows: Placed, weights: Sequence[Placed], top: Int32
+    ) -> None:
+        self.op, self.rows, self.weights, self.top = op, rows, weights, top
+        self.holds_rows = isinstance(op, kernel.AttentionOp) and op.holds_q
+
+    def start(self, first: Int32 | None, second: Int32 | None, rows: Value = 0, adds: Value = True) -> None:
+        """With the stage of the weights for each product that is wanted. The second `adds` to `sums`, or sets them."""
         raise NotImplementedError
 
     def wait(self) -> None:
         raise NotImplementedError
 
+    def hold(self, stage: Value) -> None:
+        """Takes the rows of this stage into registers."""
+        for word, value in enumerate(load_rows(self.rows, stage, self.top)):
+            self.held[word] = Int32(value)
+
+    def scale_sums(self, factors: Sequence[Float32]) -> None:
+        """By one factor for the thread's upper row, and one for its lower."""
+        for register in range(cute.size(self.sums)):
+            self.sums[register] *= factors[register // 2 % 2]
+
+    def results(self, first: int, count: int) -> list[Float32]:
+        return [self.sums[register] for register in range(first, first + count)]
+
 
 class GroupProducts(Products):
-    def __init__(self, rows: Placed, weights: Sequence[Placed]) -> None:
+    def __init__(
+        self, op: kernel.ChainOp | kernel.AttentionOp, rows: Placed, weights: Sequence[Placed], top: Int32
+    ) -> None:
+        super().__init__(op, rows, weights, top)
         self.factors = [weight.factor for weight in weights]
         mmas = [self._mma(number, accumulate=False) for number in range(len(weights))]
-        self.rows = mmas[0].make_fragment_A(mmas[0].get_slice(0).partition_A(rows.tensor()))
-        self.weights = [
+        self._rights = [
             own.make_fragment_B(own.get_slice(0).partition_B(weight.tensor()))
             for own, weight in zip(mmas, weights, strict=True)
         ]
@@ -101,28 +127,36 @@ class GroupProducts(Products):
             cute.make_rmem_tensor(own.partition_shape_C((GROUP_ROWS, factor.rows)), Float32)
             for own, factor in zip(mmas, self.factors, strict=True)
         )
-        shape = mmas[-1].partition_shape_A((GROUP_ROWS, self.factors[-1].depth))
-        self._left = cute.make_rmem_tensor(shape, ELEMENTS[rows.factor.dtype])
-        self.packed = cute.recast_tensor(self._left, Int32)
+        self._left, self.packed = self._in_registers(mmas[-1], self.factors[-1])
+        if self.holds_rows:
+            self._rows, self.held = self._in_registers(mmas[0], self.factors[0])
+        else:
+            self._rows = mmas[0].make_fragment_A(mmas[0].get_slice(0).partition_A(rows.tensor()))
 
-    def _mma(self, number: int, accumulate: bool) -> Any:
-        factor, is_second = self.factors[number], number == len(self.factors) - 1
-        source = warpgroup.OperandSource.RMEM if is_second else warpgroup.OperandSource.SMEM
+    def _in_registers(self, mma: Any, right: Factor) -> tuple[Any, Any]:
+        left = cute.make_rmem_tensor(mma.partition_shape_A((GROUP_ROWS, right.depth)), ELEMENTS[right.dtype])
+        return left, cute.recast_tensor(left, Int32)
+
+    def _mma(self, number: int, accumulate: Value) -> Any:
+        factor, is_held = self.factors[number], number == len(self.factors) - 1 or self.holds_rows
+        source = warpgroup.OperandSource.RMEM if is_held else warpgroup.OperandSource.SMEM
         majors = OperandMajorMode.K, OperandMajorMode.K if factor.k_major else OperandMajorMode.MN
         shape = GROUP_ROWS, factor.rows, PIECE
         tiled = cute.make_tiled_mma(warpgroup.MmaF16BF16Op(ELEMENTS[factor.dtype], Float32, shape, source, *majors))
         tiled.set(warpgroup.Field.ACCUMULATE, accumulate)
         return tiled
 
-    def start(self, first: Int32 | None, second: Int32 | None) -> None:
+    def start(self, first: Int32 | None, second: Int32 | None, rows: Value = 0, adds: Value = True) -> None:
         warpgroup.fence()
         for k in range(self.factors[-1].depth // PIECE) if second is not None else ():
-            factors = self._left[None, None, k], self.weights[-1][None, None, k, second]
-            cute.gemm(self._mma(len(self.hidden), accumulate=True), self.sums, *factors, self.sums)
+            factors = self._left[None, None, k], self._rights[-1][None, None, k, second]
+            cute.gemm(self._mma(len(self.hidden), accumulate=k > 0 or adds), self.sums, *factors, self.sums)
         for number, sums in enumerate(self.hidden) if first is not None else ():
             for k in range(self.factors[0].depth // PIECE):
-                factors = self.rows[None, None, k, 0], self.weights[number][None, None, k, first]
-                cute.gemm(self._mma(number, accumulate=k > 0), sums, *factors, sums)
+                left = self._rows[None, None, k] if self.holds_rows else self._rows[None, None, k, rows]
+                cute.gemm(
+                    self._mma(number, accumulate=k > 0), sums, left, self._rights[number][None, None, k, first], sums
+                )
         warpgroup.commit_group()
 
     def wait(self) -> None:
@@ -130,18 +164,22 @@ class GroupProducts(Products):
 
 
 class WarpProducts(Products):
-    """For the 16 rows from `top` on."""
-
-    def __init__(self, op: kernel.ChainOp, rows: Placed, weights: Sequence[Placed], top: Int32) -> None:
-        self.op, self.rows, self.weights, self.top = op, rows, weights, top
+    def __init__(
+        self, op: kernel.ChainOp | kernel.AttentionOp, rows: Placed, weights: Sequence[Placed], top: Int32
+    ) -> None:
+        super().__init__(op, rows, weights, top)
         *self.hidden, self.sums = (cute.make_rmem_tensor(weight.factor.rows // 2, Float32) for weight in weights)
         self.packed = cute.make_rmem_tensor(weights[-1].factor.depth // 4, Int32)
+        self.held = cute.make_rmem_tensor(rows.factor.depth // 4, Int32) if self.holds_rows else None
 
-    def start(self, first: Int32 | None, second: Int32 | None) -> None:
+    def start(self, first: Int32 | None, second: Int32 | None, rows: Value = 0, adds: Value = True) -> None:
+        if adds is not True:
+            with when(~Boolean(adds)):
+                self.sums.fill(0.0)
         for step in range(self.weights[-1].factor.depth // PIECE) if second is not None else ():
-            self._add(self.sums, [self.packed[4 * step + word] for word in range(4)], self.weights[-1], second, step)
+            self._add(self.sums, _piece_of(self.packed, step), self.weights[-1], second, step)
         for step in range(self.rows.factor.depth // PIECE) if first is not None else ():
-            left = _load_piece(self.rows, 0, 0, step, self.top)
+            left = _piece_of(self.held, step) if self.holds_rows else _load_piece(self.rows, rows, 0, step, self.top)
             for sums, weight in zip(self.hidden, self.weights, strict=False):
                 if step == 0:
                     sums.fill(0.0)
@@ -159,6 +197,15 @@ class WarpProducts(Products):
                     held, mma(self.op, [sums[r] for r in held], left, right[half::2]), strict=True
                 ):
                     sums[register] = Float32(total)
+
+
+def load_rows(placed: Placed, stage: Value, top: Value) -> list[Value]:
+    """The 16 rows from `top` on, as words in the order in which a thread holds their sums."""
+    return [word for step in range(placed.factor.depth // PIECE) for word in _load_piece(placed, stage, 0, step, top)]
+
+
+def _piece_of(words: Any, step: int) -> list[Value]:
+    return [words[4 * step + word] for word in range(4)]
 
 
 def _load_piece(placed: Placed, stage: Value, row: int, step: int, top: Value = 0) -> list[Value]:

@@ -4,7 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 
-from .tracing import Value
+import cutlass
+from cutlass import cute
+
+from .tracing import Value, raw
 
 
 def identity_of(combine: str, bits: int) -> float:
@@ -16,3 +19,11 @@ def tree(combine: Callable[[Value, Value], Value], values: Sequence[Value]) -> V
     """Combines them as a balanced tree."""
     half = len(values) // 2
     return reduce(combine, values if len(values) <= 2 else (tree(combine, values[:half]), tree(combine, values[half:])))
+
+
+def across_lanes(combine: Callable[[Value, Value], Value], value: Value, count: int) -> Value:
+    """Combines each run of `count` lanes of a warp, a power of two. All of them get the outcome."""
+    for step in range(count.bit_length() - 1):
+        other = cute.arch.shuffle_sync_bfly(cutlass.as_numeric(value), 1 << step)
+        value = combine(value, other if isinstance(value, cutlass.Numeric) else raw(other))
+    return value

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from itertools import product
 
 from cutlass import Int64
 from xdsl.dialects import arith, builtin
@@ -15,6 +16,7 @@ from .tracing import Memory, Value, cf, emit, ir, lanes_of, pack, raw, scalar_ty
 
 _APPROXIMATE = {
     "math.exp2": ("ex2.approx.ftz.f32 $0, $1;", "=f,f"),
+    "math.tanh": ("tanh.approx.f32 $0, $1;", "=f,f"),
     "arith.divf": ("div.approx.ftz.f32 $0, $1, $2;", "=f,f,f"),
 }
 
@@ -53,7 +55,7 @@ class Evaluator:
     def __init__(self, op: kernel.KernelOp, block: Block, addresses: Sequence[Int64], sizes: Sequence[Int64]) -> None:
         kinds = [scalar_type(str(scalar.stored_type(dtype))) for dtype in op.buffers]
         self.memory = [Memory.at(address, kind) for address, kind in zip(addresses, kinds, strict=True)]
-        self.addresses, self.sizes = addresses, sizes
+        self.addresses, self.sizes, self._arguments = addresses, sizes, block.args
         self._may_call = not hasattr(op, "family")
         """An assertion's message takes a call, which costs a tensor-core kernel a stack and serialises its wgmma."""
         self.stores = [inner for inner in block.ops if isinstance(inner, scalar.StoreOp)]
@@ -98,6 +100,19 @@ class Evaluator:
                         value, at, self._apply(op, at, [self._known[self._key(*entry)][0] for entry in operands])
                     )
         return self._known[self._key(wanted, point)][0]
+
+    def preload(self, points: Sequence[Point]) -> None:
+        """Starts the loads whose places follow from the indices alone."""
+        by_index = [
+            load for load in self.loads if all(self._arguments[n].type == builtin.i64 for n in self.needs[load.result])
+        ]
+        for point, load in product(points, by_index):
+            self.value(load.result, point)
+
+    def yields(self, *arguments: Value) -> list[Value]:
+        """At one point."""
+        point = Point(tuple(map(raw, arguments)))
+        return [self.value(each, point) for each in self.yielded]
 
     def prepare_store(self, op: scalar.StoreOp, point: Point) -> tuple[Value, Value]:
         """The offset and the value, for `store`."""

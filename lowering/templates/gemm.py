@@ -11,13 +11,14 @@ from cutlass.cute.nvgpu import cpasync
 
 from ...dialects import kernel
 from . import prologue, tracing
-from .blocks import GROUP_THREADS, GROUP_WARPS, Block, Described, MainLoop
+from .blocks import Block, Described, MainLoop
 from .consumer import consume_tiles
 from .epilogue import amax_buffers
 from .evaluator import Evaluator
 from .loader import load_tiles
 from .schedulers import GroupScheduler
 from .tracing import Launch, Template, lesser, when
+from .warpgroups import GROUP_THREADS, GROUP_WARPS
 
 _REGISTERS = 512
 """Of one thread from each warpgroup, together. They are handed out in eights."""

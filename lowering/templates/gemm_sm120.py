@@ -24,7 +24,7 @@ _LINE = 128
 
 
 def mma(
-    op: kernel.GemmOp | kernel.ChainOp,
+    op: kernel.GemmOp | kernel.ChainOp | kernel.AttentionOp,
     sums: Sequence[Value],
     a: Sequence[Value],
     b: Sequence[Value],

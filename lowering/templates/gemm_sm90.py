@@ -12,12 +12,13 @@ from cutlass.cute.nvgpu import OperandMajorMode, warpgroup
 from ...dialects import kernel
 from ...dialects.tilings import MMA_BYTES, SLAB_ROWS
 from . import tracing
-from .blocks import GROUP_THREADS, GROUP_WARPS, Block, MainLoop
+from .blocks import Block, MainLoop
 from .fragments import Share
 from .gemm import GemmTemplate
 from .ring import Position
 from .tiles import overlapping
 from .tracing import Value, when
+from .warpgroups import GROUP_THREADS, GROUP_WARPS
 
 MMA_M = 64
 

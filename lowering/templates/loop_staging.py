@@ -9,7 +9,7 @@ from ...dialects import kernel, scalar
 from ...dialects.tensor import VECTOR_BYTES
 from .evaluator import Evaluator
 from .loop_chunks import Chunk, load_for_all_rows
-from .streaming import evict_first
+from .streaming import evict_first_if
 from .tracing import Memory, Value, byte_width, llvm, pack, ptx, scalar_type, splat, unpack
 
 _SMALLEST_COPY = 4
@@ -77,6 +77,6 @@ def _copy(shared: Value, source: Value, size: int, is_streamed: bool) -> None:
     operands = [llvm.ptrtoint(scalar_type("i32"), shared), llvm.ptrtoint(scalar_type("i64"), source)]
     name = f"cp.async.{'cg' if size == VECTOR_BYTES else 'ca'}.shared.global"
     if is_streamed:
-        ptx(f"{name}.L2::cache_hint [$0], [$1], {size}, $2;", "r,l,l", None, *operands, evict_first())
+        ptx(f"{name}.L2::cache_hint [$0], [$1], {size}, $2;", "r,l,l", None, *operands, evict_first_if())
     else:
         ptx(f"{name} [$0], [$1], {size};", "r,l", None, *operands)

@@ -1,14 +1,17 @@
 """Loads of memory that is read once. Its lines leave the L2 cache first, and so push nothing else out."""
 
+from cutlass import Boolean, Int64
+
 from ...dialects.tensor import VECTOR_BYTES
-from .tracing import Memory, Value, byte_width, llvm, pack, ptx, scalar_type, unpack, with_lanes
+from .tracing import Memory, Value, byte_width, llvm, pack, ptx, scalar_type, select, unpack, with_lanes
 
 _WORD_BYTES = 4
+_EVICT_FIRST, _EVICT_NORMAL = 0x12F0000000000000, 0x1000000000000000
 
 
-def evict_first() -> Value:
+def evict_first_if(is_read_once: Value = True) -> Int64:
     """The operand that `.L2::cache_hint` takes."""
-    return ptx("createpolicy.fractional.L2::evict_first.b64 $0, 1.0;", "=l", scalar_type("i64"))
+    return Int64(select(Boolean(is_read_once), Int64(_EVICT_FIRST), Int64(_EVICT_NORMAL)))
 
 
 class StreamedMemory(Memory):
@@ -30,5 +33,5 @@ def _load(pointer: Value, size: int) -> Value:
     text = f"ld.global.L2::cache_hint{vector}.b{bits} {{{results}}}, [${words}], ${words + 1};"
     constraints = ",".join(["=r" if bits == 32 else "=h"] * words + ["l", "l"])
     kind = llvm.StructType.get_literal([word] * words) if words > 1 else word
-    loaded = ptx(text, constraints, kind, llvm.ptrtoint(scalar_type("i64"), pointer), evict_first(), in_place=True)
+    loaded = ptx(text, constraints, kind, llvm.ptrtoint(scalar_type("i64"), pointer), evict_first_if(), in_place=True)
     return pack([llvm.extractvalue(word, loaded, [number]) for number in range(words)]) if words > 1 else loaded

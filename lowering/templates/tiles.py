@@ -9,7 +9,7 @@ from cutlass import Int32, Int64, cute
 from cutlass.cute.nvgpu import warpgroup
 
 from ...dialects import dtypes
-from .tracing import Value, select
+from .tracing import Value, cute_ir, cute_nvgpu, select
 
 ELEMENTS = {
     dtypes.F16: cutlass.Float16,
@@ -65,3 +65,10 @@ def overlapping(stages: Any, read: Any) -> Any:
     return cute.make_tensor(
         stages.iterator, cute.make_layout(tiles.shape, stride=(*tiles.stride[:2], stages.stride[2]))
     )
+
+
+def descriptor_address(atom: Any) -> Int64:
+    """Of a TMA load's tensor map, for PTX."""
+    kind = cute_ir.PtrType.get(cute_nvgpu.TmaDescriptorTiledType.get(), cutlass.AddressSpace.generic, 64)
+    ready = atom._trait.unpack(tma_bar_ptr=cute.make_ptr(Int64, 0, cutlass.AddressSpace.smem))
+    return cute_nvgpu.get_tma_desc_addr(kind, ready).toint()

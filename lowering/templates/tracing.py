@@ -14,8 +14,9 @@ Value = Any
 
 # CuTeDSL's MLIR bindings fill these modules when they load, so a type checker sees nothing in them.
 ir: Any = import_module("cutlass._mlir.ir")
-arith, cf, llvm, scf, vector = (
-    cast(Any, import_module(f"cutlass._mlir.dialects.{name}")) for name in ("arith", "cf", "llvm", "scf", "vector")
+arith, cf, cute_ir, cute_nvgpu, llvm, scf, vector = (
+    cast(Any, import_module(f"cutlass._mlir.dialects.{name}"))
+    for name in ("arith", "cf", "cute", "cute_nvgpu", "llvm", "scf", "vector")
 )
 
 GLOBAL, SHARED = 1, 3
@@ -80,6 +81,14 @@ def lesser(left: Value, right: Value) -> Value:
     return type(left)(emit("arith.minsi", raw(left).type, left, type(left)(right)))
 
 
+def greater(left: Value, right: Value) -> Value:
+    return type(left)(emit("arith.maxsi", raw(left).type, left, type(left)(right)))
+
+
+def choose(condition: Value, chosen: Value, other: Value) -> Int32:
+    return Int32(select(cutlass.Boolean(condition), Int32(chosen), Int32(other)))
+
+
 def ceil_div(count: Value, step: Value) -> Value:
     return quotient(count + (step - 1), step)
 
@@ -120,6 +129,15 @@ def when(condition: Value) -> Iterator[None]:
         scf.YieldOp([])
 
 
+def synchronise(cluster: int, relaxed: bool = False) -> None:
+    """All threads of a cluster of so many blocks."""
+    if cluster > 1:
+        cute.arch.cluster_arrive_relaxed() if relaxed else cute.arch.cluster_arrive()
+        cute.arch.cluster_wait()
+    else:
+        cute.arch.sync_threads()
+
+
 def either(condition: Value, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
     cutlass.if_generate(condition, then, otherwise)
 
@@ -141,6 +159,34 @@ def loop(
         following = body(number(op.induction_variable), *like_state(op.inner_iter_args))
         scf.YieldOp([raw(value) for value in following])
     return like_state(op.results)
+
+
+def repeat(state: Sequence[Value], body: Callable[..., Sequence[Value]]) -> list[Value]:
+    """`again, *state = body(*state)`, at least once. The state is CuTeDSL numbers."""
+    kinds, types = [type(each) for each in state], [raw(each).type for each in state]
+    op = scf.WhileOp(types, [*map(raw, state)])
+    before, after = op.before.blocks.append(*types), op.after.blocks.append(*types)
+    with ir.InsertionPoint(before):
+        again, *following = body(*(kind(each) for kind, each in zip(kinds, before.arguments, strict=True)))
+        scf.ConditionOp(raw(again), [*map(raw, following)])
+    with ir.InsertionPoint(after):
+        scf.YieldOp(after.arguments)
+    return [kind(each) for kind, each in zip(kinds, op.results, strict=True)]
+
+
+class Variable:
+    """A register that a branch or a loop may change."""
+
+    def __init__(self, first: Value) -> None:
+        self._kind = type(first)
+        self._held = cute.make_rmem_tensor(1, self._kind)
+        self.set(first)
+
+    def get(self) -> Value:
+        return self._held[0]
+
+    def set(self, value: Value) -> None:
+        self._held[0] = self._kind(value)
 
 
 @dataclass(frozen=True)
@@ -195,6 +241,8 @@ class Launch:
     blocks_per_sm: int = 0
     cleared: Sequence[Int64] = ()
     """The addresses of 32-bit words that a small kernel zeroes first."""
+    finish: tuple[Value, int] | None = None
+    """The blocks and threads of a second kernel, which runs `Template.finish`."""
 
 
 class Template:
@@ -208,6 +256,9 @@ class Template:
         raise NotImplementedError
 
     def device(self, addresses: Sequence[Int64], sizes: Sequence[Int64], *extra: Any) -> None:
+        raise NotImplementedError
+
+    def finish(self, addresses: Sequence[Int64], sizes: Sequence[Int64]) -> None:
         raise NotImplementedError
 
     def await_previous_kernel(self) -> None:
@@ -227,6 +278,11 @@ class Template:
             for address in addresses:
                 Memory.at(address, scalar_type("i32")).store(0, raw(Int32(0)))
 
+        @cute.kernel(preprocess=False)
+        def finish(addresses: Any, sizes: Any) -> None:
+            self.await_previous_kernel()
+            self.finish(addresses, sizes)
+
         @cute.jit(preprocess=False)
         def launch(addresses: Any, sizes: Any, sm_count: Int32, stream: Any) -> None:
             config = self.host(addresses, sizes, sm_count)
@@ -242,7 +298,10 @@ class Template:
                 use_pdl=self.chained,
                 stream=stream,
             )
+            if config.finish:
+                grid, block = ([count, 1, 1] for count in config.finish)
+                finish(addresses, sizes).launch(grid=grid, block=block, use_pdl=self.chained, stream=stream)
 
-        for each, prefix in ((kernel, name), (clear, f"{name}_clear")):
+        for each, prefix in ((kernel, name), (clear, f"{name}_clear"), (finish, f"{name}_finish")):
             each.set_name_prefix(prefix, remove_cutlass_symbol=True, keep_mangled_name=False)
         return launch

@@ -10,6 +10,7 @@ from ...dialects.dispatch import DispatchOp
 from ...dialects.errors import InvalidError, UnsupportedError
 from ...dialects.target import Target
 from ..domain import anchor_of, is_anchor
+from .attention import AttentionEngine
 from .backend import BackendEngine
 from .base import Engine, Offer, Refusal
 from .chain import ChainEngine
@@ -23,6 +24,7 @@ ENGINES: dict[str, Engine] = {
     for engine in (
         GemmEngine(),
         ChainEngine(),
+        AttentionEngine(),
         BackendEngine(),
         MatmulEngine(),
         LoopEngine(),

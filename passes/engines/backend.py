@@ -10,6 +10,7 @@ from ...dialects.dtypes import BF16, F8E4M3, F8E5M2, F16, F32, I8, I32
 from ...dialects.sizes import divisor
 from ...dialects.target import Target
 from ...dialects.tensor import Tensor, channels_last
+from .attention_costs import cudnn_seconds
 from .base import LAUNCH_SECONDS, PLAIN_FLOPS, Capabilities, Engine, Offer, roofline_seconds
 from .errata import known_faults
 from .layout_rules import AlignedRows, LayoutRule, Packed
@@ -56,6 +57,8 @@ class BackendEngine(Engine):
         assert isinstance(anchor, cudnn.TensorOp)
         if isinstance(anchor, cudnn.NormalizeOp) and anchor.kind not in ("batch", "instance"):
             return Offer(math.inf)  # its parts are one row kernel, which also takes in its neighbours
+        if isinstance(anchor, cudnn.SdpaOp) and anchor.inputs[0].dtype.is_half and target.family:
+            return Offer(cudnn_seconds(anchor, target))
         if anchor.inputs[0].dtype.bytes <= 2:
             rate = target.tensor_flops
         else:

@@ -10,7 +10,7 @@ from ...dialects.kernel.chain import GROUP_ROWS, ChainTiling
 from ...dialects.target import Target
 from .gemm_costs import CYCLES_PER_SECOND
 
-_FLOPS_PER_CYCLE = {"sm90": 4096, "sm100": 2048, "sm120": 1024}
+FLOPS_PER_CYCLE = {"sm90": 4096, "sm100": 2048, "sm120": 1024}
 """sm100 multiplies with warp-level MMA here."""
 _START = 1300
 _EDGE_WORK, _CHUNK_WORK = 2, 110
@@ -39,7 +39,7 @@ def estimate_seconds(tiling: ChainTiling, problem: Problem, target: Target) -> f
     chunks, (prologue, middle, epilogue) = math.ceil(problem.hidden / tiling.chunk), problem.work
     edges = tiling.tile_k * (prologue + _EDGE_WORK) + tiling.tile_n * (epilogue + _EDGE_WORK)
     work = edges / 2 + chunks * (tiling.chunk * middle / 2 + _CHUNK_WORK)
-    multiply = GROUP_ROWS * chunks * tiling.stage_bytes / _FLOPS_PER_CYCLE[tiling.family]
+    multiply = GROUP_ROWS * chunks * tiling.stage_bytes / FLOPS_PER_CYCLE[tiling.family]
     alone = _ROWS_LATENCY + multiply + _LONE_WARP * work
     beside = _BESIDE * (multiply + work)
 

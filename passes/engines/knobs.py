@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...dialects.errors import InvalidError
 
 CUDNN_CHOOSES = -1
-ENGINE_IDS = {"gemm": 30000, "matmul": 30001, "loop": 30002, "chain": 30003}
+ENGINE_IDS = {"gemm": 30000, "matmul": 30001, "loop": 30002, "chain": 30003, "attention": 30004}
 """cuDNN's ids lie below 10000, and Frontend's own engines take the next 20000."""
 
 
@@ -38,6 +38,19 @@ TEMPLATE_KNOBS: dict[str, dict[str, Knob]] = {
         "groups": Knob("TILE_ROWS", 1, 4, 1),
         "stages": Knob("STAGES", 2, 16, 1),
         "pingpong": Knob("PINGPONG", 0, 1, 1),
+    },
+    "attention": {
+        "pack": Knob("PACK_GQA", 1, 64, 1),
+        "groups": Knob("TILE_ROWS", 1, 4, 1),
+        "tile_n": Knob("TILE_N", 16, 256, 16),
+        "stages": Knob("STAGES", 2, 8, 1),
+        "q_stages": Knob("SLABS", 1, 4, 1),
+        "holds_q": Knob("RESIDENT", 0, 1, 1),
+        "pingpong": Knob("PINGPONG", 0, 1, 1),
+        "cluster": Knob("TILE_CGA_M", 1, 2, 1),
+        "staged": Knob("STAGED", 0, 1, 1),
+        "splits": Knob("SPLIT_KV", 1, 256, 1),
+        "counts": Knob("SCHED_POLICY", 0, 1, 1),
     },
     "matmul": {"tile": Knob("TILE_SIZE", 64, 128, 64)},
     "ordering": {},

@@ -32,7 +32,7 @@ def left_padded(fill, dtype=BF16):
 
 for dtype in (BF16, F16):
     name = str(dtype)[6:]
-    case(f"attention-{name}", attend, partial(qkv, 2, 4, 65, 65, 64, dtype=dtype), "cudnn")
+    case(f"attention-{name}", attend, partial(qkv, 2, 4, 65, 65, 64, dtype=dtype), "attention")
     case(
         f"attention_left_padding-{name}",
         attend,
@@ -41,9 +41,9 @@ for dtype in (BF16, F16):
 for length in (1, 47, 63, 64, 127, 129, 200):
     case(f"attention_causal-{length}", partial(attend, is_causal=True), partial(qkv, 1, 2, length, length, 64))
     case(f"attention_padded-{length}", attend, lambda n=length: (*qkv(2, 2, n, n, 32), padding([n, (n + 1) // 2], n)))
-case("attention_causal_unequal", partial(attend, is_causal=True), partial(qkv, 1, 2, 40, 72, 64), "cudnn")
-case("attention_causal_more_queries", partial(attend, is_causal=True), partial(qkv, 1, 2, 72, 40, 64), "cudnn")
-case("attention_grouped", partial(attend, enable_gqa=True), partial(qkv, 2, 8, 33, 50, 128, key_heads=2), "cudnn")
+case("attention_causal_unequal", partial(attend, is_causal=True), partial(qkv, 1, 2, 40, 72, 64), "attention")
+case("attention_causal_more_queries", partial(attend, is_causal=True), partial(qkv, 1, 2, 72, 40, 64), "attention")
+case("attention_grouped", partial(attend, enable_gqa=True), partial(qkv, 2, 8, 33, 50, 128, key_heads=2), "attention")
 case("attention_one_query", attend, lambda: (*qkv(2, 4, 1, 200, 64), padding([200, 77], 200)))
 case("attention_bias", attend, lambda: (*qkv(2, 3, 24, 24, 64), rand(24, 24, 3).permute(2, 0, 1)))
 case("attention_f32_bias", attend, lambda: (*qkv(2, 3, 24, 24, 64, dtype=F16), rand(2, 1, 24, 24, dtype=F32)))
@@ -62,8 +62,8 @@ case(
     partial(qkv, 2, 4, 33, 33, 16, key_heads=2, dtype=F32),
 )
 case("attention_odd_head_dim", attend, lambda: (*qkv(2, 2, 20, 20, 20), padding([20, 0], 20)))
-case("attention_three_axes", attend, lambda: tuple(rand(3, 20, 32) for _ in range(3)), "cudnn")
-case("attention_to_itself", lambda x: attend(x, x, x), lambda: (rand(1, 2, 24, 32),), "cudnn")
+case("attention_three_axes", attend, lambda: tuple(rand(3, 20, 32) for _ in range(3)), "attention")
+case("attention_to_itself", lambda x: attend(x, x, x), lambda: (rand(1, 2, 24, 32),), "attention")
 case(
     "attention_odd_rows",
     lambda x: attend(*[x[..., :64].unflatten(2, (2, 32)).transpose(1, 2)] * 3),

@@ -1,0 +1,228 @@
+"""Attention in one pass over the keys, with the scores in registers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+
+from xdsl.dialects import builtin
+from xdsl.ir import Block
+
+from .. import scalar
+from ..dtypes import BOOL, F32, I32, I64, DType
+from ..op import FLAG, INTEGER, NATURAL, NUMBER, POSITIVE, Param, one_of
+from ..tilings import SHARED_BYTES, consumer_registers
+from .base import WARP, KernelOp
+from .chain import GROUP_ROWS, MOST_GROUPS, SPAN, WIDEST
+
+LONGEST = 2**29
+"""Of a sequence, and of a bound. Sums of three such numbers stay within 32 bits."""
+RESULT_LANES = 8
+"""Head dims are multiples of this."""
+PAGE_ROWS = 8
+"""So are pages, since a swizzle repeats after so many rows."""
+PART_WORDS = 4
+"""What a partial result has beside its sums."""
+NOTES, NOTE_WORDS = 16, 12
+MOST_STAGES = 8
+_BARRIER_BYTES = 16
+_WORKING_REGISTERS = 26
+
+
+@dataclass(frozen=True)
+class AttentionTiling:
+    """A block has `groups` warpgroups. Each has 64 rows: `pack` heads, which share their keys, at each position."""
+
+    family: str
+    depth: int
+    width: int
+    """The head dims of the keys and of the values."""
+    pack: int = 1
+    groups: int = 2
+    tile_n: int = 128
+    stages: int = 2
+    q_stages: int = 1
+    holds_q: bool = False
+    pingpong: bool = False
+    cluster: int = 1
+    staged: bool = False
+
+    @property
+    def tile_depth(self) -> int:
+        return self.depth + -self.depth % SPAN
+
+    @property
+    def tile_width(self) -> int:
+        return self.width + -self.width % SPAN
+
+    @property
+    def group_positions(self) -> int:
+        return GROUP_ROWS // self.pack
+
+    @property
+    def positions(self) -> int:
+        """Of a tile, which the blocks of a cluster share."""
+        return self.group_positions * self.groups * self.cluster
+
+    @property
+    def stage_bytes(self) -> int:
+        return 2 * self.tile_n * (self.tile_depth + self.tile_width + self.staged * self.groups * GROUP_ROWS)
+
+    @property
+    def shared_bytes(self) -> int:
+        queries = self.q_stages * (2 * self.groups * GROUP_ROWS * self.tile_depth + _BARRIER_BYTES)
+        return queries + self.stages * (self.stage_bytes + _BARRIER_BYTES) + 4 * NOTES * NOTE_WORDS
+
+    @property
+    def feeder_registers(self) -> int:
+        return 40 if self.groups == 2 else 32
+
+    @property
+    def registers(self) -> int:
+        return consumer_registers(self.groups, self.feeder_registers)
+
+    @property
+    def spare_registers(self) -> int:
+        """Beside the scores, the weights and the sums, and what it holds of the queries and of a staged operand."""
+        in_pairs = self.tile_n * (1 + self.staged) + self.holds_q * self.tile_depth
+        return self.registers - _WORKING_REGISTERS - (self.tile_n + self.tile_width) // 2 - in_pairs // 4
+
+    def with_most_stages(self) -> "AttentionTiling":
+        deeper = (replace(self, stages=stages) for stages in range(MOST_STAGES, 1, -1))
+        return next(
+            (each for each in deeper if each.shared_bytes <= SHARED_BYTES[self.family]), replace(self, stages=2)
+        )
+
+    def problems(self) -> Iterator[str]:
+        if max(self.depth, self.width, self.tile_n) > WIDEST or (self.depth | self.width) % RESULT_LANES:
+            yield f"'depth', 'width' and 'tile_n' go up to {WIDEST}, and the first two in steps of {RESULT_LANES}"
+        if self.tile_n % (SPAN if self.staged else 16):
+            yield f"'tile_n' is a multiple of 16, and of {SPAN} with 'staged'"
+        if self.groups > MOST_GROUPS or self.pack > GROUP_ROWS or self.cluster > 2:
+            yield f"'groups' goes up to {MOST_GROUPS}, 'pack' to {GROUP_ROWS} and 'cluster' to 2"
+        elif self.spare_registers < 0:
+            yield f"a thread has {self.registers} registers, and would need {-self.spare_registers} more"
+        if self.pingpong and (self.family != "sm90" or self.groups == 1):
+            yield "'pingpong' is for sm90, with several groups"
+        if self.cluster > 1 and self.family == "sm120":
+            yield "sm120 has no 'cluster'"
+        if not 2 <= self.stages <= MOST_STAGES or self.shared_bytes > SHARED_BYTES[self.family]:
+            yield (
+                f"needs 2 to {MOST_STAGES} stages, and {self.shared_bytes} bytes must fit in {SHARED_BYTES[self.family]}"
+            )
+
+
+class AttentionOp(KernelOp):
+    """For each query, the sum of the values, weighted by `exp(scale * mask(score(q . k)))`.
+
+    The first buffers are the queries, the keys and the values, and then the staged operand, if there is one. Each adds
+    its batch, head and row strides to the leading sizes. A row of the staged operand runs along the keys.
+
+        sequence(batch)                                its queries, its keys, and how far a query sees left and right
+        places(batch, position)                        with `clipped`, the offsets of that row of q, of k and of v
+        cells(batch, head, query cell, key cell)       as `blocks` of `cudnn.sdpa`
+        present(batch, head, key)                      whether a value is used at all; if not, it may be anything
+        score(batch, head, query, key, sum, staged)
+        mask(batch, head, query, key, score)           may be left out where `cells` allows that
+        row(batch, head, query, peak, total)           the factor for the weights `exp(score - peak)`; may store
+        epilogue(batch, head, query, column, result)   stores
+
+    With `split_lanes`, a buffer for partial results follows the stored ones. With `counts`, the last is one word.
+    """
+
+    name = "kernel.attention"
+    region_names = ("sequence", "places", "cells", "present", "score", "mask", "row", "epilogue")
+    leading_sizes = ("batch", "heads", "queries", "keys", "k_group", "v_group", "splits", "section", "period")
+    family = Param(one_of(SHARED_BYTES))
+    scale = Param(NUMBER)
+    depth = Param(POSITIVE)
+    width = Param(POSITIVE)
+    pack = Param(POSITIVE, 1)
+    groups = Param(POSITIVE)
+    tile_n = Param(POSITIVE)
+    stages = Param(POSITIVE)
+    q_stages = Param(POSITIVE, 1)
+    holds_q = Param(FLAG, False)
+    """Whether the queries stay in registers."""
+    pingpong = Param(FLAG, False)
+    """Whether the groups take turns at the tensor cores."""
+    cluster = Param(POSITIVE, 1)
+    staged = Param(FLAG, False)
+    split_lanes = Param(NATURAL, 0)
+    """How many threads add up one element's parts, where `splits` blocks share a tile's keys."""
+    counts = Param(FLAG, False)
+    """Whether a block takes whichever tile is next, which evens out work that depends on data."""
+    uneven = Param(FLAG, False)
+    """Whether later queries see more keys."""
+    has_left = Param(FLAG, False)
+    whole = Param(FLAG, False)
+    """Whether no tile of keys hangs over the end of `keys`."""
+    clipped = Param(FLAG, False)
+    """Whether each sequence has a length and a place of its own. Nothing past its end is read."""
+    page = Param(NATURAL, 0)
+    """If not 0, only so many keys in a row lie together."""
+    ragged = Param(one_of(["", "result", "all"]), "")
+    """Whether `epilogue`, or also `row`, leaves out the queries past a sequence's end."""
+    example = Param(INTEGER.tuple(), ())
+    """The sizes of some call, for the first-use check. They are no part of what the kernel is."""
+
+    @property
+    def tiling(self) -> AttentionTiling:
+        return AttentionTiling(**{field.name: getattr(self, field.name) for field in fields(AttentionTiling)})
+
+    @property
+    def factor_dtypes(self) -> tuple[DType, DType]:
+        return self.buffers[0], self.buffers[0]
+
+    @property
+    def matrices(self) -> range:
+        """The buffers that TMA reads."""
+        return range(3 + self.staged)
+
+    def strides_of(self, buffer: int) -> slice:
+        first = len(self.leading_sizes) + 3 * buffer
+        return slice(first, first + 3)
+
+    @property
+    def partials(self) -> int:
+        return len(self.buffers) - 1 - self.counts
+
+    def body(self, name: str) -> Block:
+        return self.regions[self.region_names.index(name)].block
+
+    def does_nothing(self, name: str) -> bool:
+        """Whether the body yields an argument or a number."""
+        return all(op.name in ("arith.constant", "arith.extui", "scalar.yield") for op in self.body(name).ops)
+
+    def check(self) -> None:
+        super().check()
+        scratch = (F32,) * bool(self.split_lanes) + (I32,) * self.counts
+        self.require(len(self.buffers) > len(self.matrices) + len(scratch), "needs q, k, v and a result")
+        self.require(self.buffers[len(self.buffers) - len(scratch) :] == scratch, "lacks its buffers for scratch")
+        halves = all(self.buffers[buffer].is_half for buffer in self.matrices)
+        self.require(halves and len(set(self.buffers[:3])) == 1, "q, k and v are all f16, or all bf16")
+        self.require(self.sizes >= self.strides_of(self.matrices[-1]).stop, "lacks its operands' strides")
+        self.require(len(self.example) in (0, self.sizes), "'example' has a number for each size")
+        self.require(self.scale > 0, "'scale' is above 0")
+        self.require(self.split_lanes == 0 or WARP % self.split_lanes == 0, f"'split_lanes' divides {WARP}")
+        self.require(not self.counts or self.cluster == 1, "'counts' takes no cluster")
+        pages = self.clipped and self.page % PAGE_ROWS == self.tile_n % (self.page or 1) == 0
+        self.require(
+            not self.page or pages, f"'page' needs 'clipped', is a multiple of {PAGE_ROWS} and divides 'tile_n'"
+        )
+        for problem in self.tiling.problems():
+            self.require(False, problem)
+        result = self.body("epilogue").arg_types[-1:]
+        self.require(result in [(builtin.f32,), (builtin.f16,), (builtin.bf16,)], "a result is f32, f16 or bf16")
+        staged = [scalar.stored_type(self.buffers[3])] if self.staged else []
+        for name, indices, extra, yields in (
+            ("sequence", 1, [], [I32] * 4),
+            ("places", 2, [], [I64] * 3),
+            ("cells", 4, [], [I32]),
+            ("present", 3, [], [BOOL]),
+            ("score", 4, [builtin.f32, *staged], [F32]),
+            ("mask", 4, [builtin.f32], [F32]),
+            ("row", 3, [builtin.f32] * 2, [F32]),
+            ("epilogue", 4, [*result], []),
+        ):
+            self.check_body(self.body(name), indices, extra, yields)
+            stores = any(isinstance(op, scalar.StoreOp) for op in self.body(name).ops)
+            self.require(name in ("row", "epilogue") or not stores, "only 'row' and 'epilogue' store")

@@ -1,0 +1,49 @@
+"""A body that runs for every score, so that each instruction counts. Its outcome is about to be rounded to 16 bits."""
+
+import math
+
+from xdsl.dialects import arith, builtin
+from xdsl.ir import Attribute, SSAValue
+
+from .addressing import Body
+from .scalars import Scalar
+
+_TAME = 2.0**60
+
+
+def _number_in(value: Scalar) -> float | None:
+    if not isinstance(value, SSAValue):
+        return value
+    op = value.owner
+    if isinstance(op, arith.ConstantOp) and isinstance(op.value, builtin.FloatAttr):
+        return op.value.value.data
+    return None
+
+
+def factor_of(value: SSAValue) -> tuple[SSAValue, float]:
+    """The value as another, times a number."""
+    if isinstance(op := value.owner, arith.MulfOp) and (number := _number_in(op.rhs)) is not None:
+        return op.lhs, number
+    return value, 1.0
+
+
+class ScoreBody(Body):
+    """Constant factors are multiplied out, and divisions are approximate."""
+
+    approximates_tanh = False
+
+    def op(self, name: str, *operands: Scalar, to: Attribute | None = None, approximate: bool = False) -> SSAValue:
+        values = self._values(operands)
+        if values[0].type != builtin.f32 or to is not None:
+            return super().op(name, *values, to=to, approximate=approximate)
+        numbers = [number if number and 1 / _TAME < abs(number) < _TAME else None for number in map(_number_in, values)]
+        if name == "divf" and numbers[1]:
+            return self.op("mulf", values[0], 1 / numbers[1])
+        if name == "mulf" and any(numbers):
+            number, (other, factor) = numbers[1] or numbers[0] or 1.0, factor_of(values[numbers[1] is None])
+            if 1 / _TAME < abs(factor) < _TAME:
+                return other if number * factor == 1 else super().op("mulf", other, number * factor)
+        if name == "exp":
+            return super().op("exp2", self.op("mulf", values[0], math.log2(math.e)), approximate=True)
+        is_rough = name == "divf" or (name == "tanh" and self.approximates_tanh)
+        return super().op(name, *values, approximate=approximate or is_rough)

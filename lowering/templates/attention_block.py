@@ -1,0 +1,70 @@
+"""What the warps of an attention's thread block share: its memory, and the notes that say what each step is."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cutlass
+from cutlass import Int32, Int64, cute
+
+from ...dialects import kernel
+from ...dialects.kernel.attention import NOTE_WORDS, NOTES
+from .attention_matrices import matrices_of
+from .chain_products import Placed
+from .evaluator import Evaluator
+from .ring import Ring
+from .tracing import SHARED, Memory, Value, pack, scalar_type, synchronise, unpack
+from .warpgroups import GROUP_WARPS
+
+STARTS, MASKED, EDGE, STOPS = 1, 2, 4, 8
+"""A step has new queries; needs the `mask` body; has keys outside the bounds; only finishes the step before."""
+_VECTOR = 4
+
+
+class Note(NamedTuple):
+    flags: Int32
+    key: Int32
+    batch: Int32
+    head: Int32
+    top: Int32
+    """The position of the block's first query."""
+    keys: Int32
+    left: Int32
+    right: Int32
+    queries: Int32
+    split: Int32
+
+
+class Block:
+    def __init__(self, op: kernel.AttentionOp, addresses: Sequence[Int64], sizes: Sequence[Int64]) -> None:
+        self.op, self.addresses, self.sizes = op, addresses, sizes
+        self.warp = Int32(cute.arch.make_warp_uniform(cute.arch.warp_idx()))
+        self.matrices, self.placed = matrices_of(op, sizes), list[Placed]()
+        free = cute.arch.get_dyn_smem(cutlass.Int8, alignment=1024)
+        for factor in (matrix.factor for matrix in self.matrices):
+            self.placed.append(Placed(factor, free))
+            free += factor.stage_bytes * factor.stages
+        barriers, warps = cute.recast_ptr(free, dtype=Int64), op.groups * GROUP_WARPS
+        self.ring = Ring(barriers, op.stages, warps * op.cluster, op.cluster)
+        self.q_ring = Ring(barriers + 2 * op.stages, op.q_stages, warps, 1)
+        self._notes = Int32((barriers + 2 * (op.stages + op.q_stages)).toint())
+
+    def body(self, name: str) -> Evaluator:
+        return Evaluator(self.op, self.op.body(name), self.addresses, self.sizes)
+
+    def synchronise(self) -> None:
+        synchronise(self.op.cluster, relaxed=True)
+
+    def _note_at(self, step: Value) -> Memory:
+        """There are more notes than stages, so those of a step and of the one before outlast its release."""
+        return Memory.at(self._notes + (step & (NOTES - 1)) * (4 * NOTE_WORDS), scalar_type("i32"), SHARED)
+
+    def write(self, step: Int32, note: Note) -> None:
+        for first in range(0, len(note), _VECTOR):
+            self._note_at(step).store(first, pack(note[first : first + _VECTOR]))
+
+    def read(self, step: Int32) -> Note:
+        words = [word for first in range(0, NOTE_WORDS, _VECTOR) for word in unpack(self._note_at(step).load(first, 4))]
+        return Note(*map(Int32, words[: len(Note._fields)]))
+
+    def flags(self, step: Int32) -> Int32:
+        return Int32(cute.arch.make_warp_uniform(Int32(self._note_at(step).load(0))))

@@ -1,0 +1,123 @@
+"""How TMA reads the queries, keys and values: as (column, head, row, batch), one swizzled panel at a time.
+
+A `clipped` tensor has no batch axis but one in steps of 16 bytes, and only one box of rows, which starts before the
+tensor. A load moves that box until it ends with the sequence, and so gets zeros for all rows past the end.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cutlass
+from cutlass import Int32, Int64, cute
+from cutlass.cute.nvgpu import cpasync
+
+from ...dialects import kernel
+from ...dialects.kernel.chain import GROUP_ROWS
+from ...dialects.tensor import VECTOR_BYTES
+from .chain_products import Factor
+from .tiles import ELEMENTS, descriptor_address
+from .tracing import Value, choose, greater, lesser, ptx, quotient, select
+
+_MOST_STEPS = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Matrix:
+    buffer: int
+    factor: Factor
+    heads: int
+    rows: int
+    """Of one box."""
+    extents: tuple[Value, Value, Value, Value]
+    strides: Sequence[Int64]
+    """Between batch entries, heads and rows. The first two may be 0."""
+    clipped: bool
+
+    @property
+    def box_bytes(self) -> int:
+        """Of all panels."""
+        return self.heads * self.rows * self.factor.stage_bytes // self.factor.lines
+
+    def describe(self, addresses: Sequence[Int64]) -> tuple[Any, Any]:
+        (columns, heads, rows, batch), size = map(Int32, self.extents), self.factor.dtype.bytes
+        between, across, down = self.strides
+        address, per_vector = addresses[self.buffer], VECTOR_BYTES // size
+        if self.clipped:
+            rows, batch, between = Int32(self.rows), Int32(_MOST_STEPS), Int64(per_vector)
+            address -= down * (self.rows * size)
+        shape = (columns, choose(across == 0, 1, heads), rows, choose(between == 0, 1, batch))
+        strides = (cute.assume(Int64(select(s == 0, down, s)), divby=per_vector) for s in (across, down, between))
+        pointer = cute.make_ptr(ELEMENTS[self.factor.dtype], address, cutlass.AddressSpace.gmem, assumed_align=16)
+        tensor = cute.make_tensor(pointer, cute.make_layout(shape, stride=(1, *strides)))
+        box = (self.factor.panel_bytes // size, self.heads, self.rows, 1)
+        panel = cute.make_composed_layout(self.factor.layout().inner, 0, cute.make_layout(box))
+        return cpasync.make_tiled_tma_atom(cpasync.CopyBulkTensorTileG2SOp(), tensor, panel, box)
+
+    def corner(self, batch: Int32, head: Int32, row: Int32) -> list[Int32]:
+        return [choose(self.strides[1] == 0, 0, head), row, choose(self.strides[0] == 0, 0, batch)]
+
+    def clipped_corner(self, offset: Int64, head: Int32, remaining: Int32) -> list[Int32]:
+        """For the row at `offset`, from which the sequence has so many more."""
+        count = lesser(greater(remaining, 0), self.rows)
+        end = (offset + Int64(count) * self.strides[2]) * self.factor.dtype.bytes
+        return [choose(self.strides[1] == 0, 0, head), self.rows - count, Int32(end >> 4)]
+
+    def load(
+        self,
+        described: tuple[Any, Any],
+        address: Int32,
+        corner: Sequence[Int32],
+        barrier: Any,
+        policy: Value,
+        column: Value = 0,
+        blocks: int = 1,
+    ) -> None:
+        """In one thread. The box goes to the same place in so many `blocks` of the cluster."""
+        (atom, tensor), factor = described, self.factor
+        order = [stride.mode[0] for stride in tensor.stride]
+        name = "cp.async.bulk.tensor.4d.shared::cluster.global.tile.mbarrier::complete_tx::bytes"
+        name, mask = (f"{name}.multicast::cluster", f"{2**blocks - 1}, ") if blocks > 1 else (name, "")
+        text = f"{name}.L2::cache_hint [$0], [$1, {{$2, $3, $4, $5}}], [$6], {mask}$7;"
+        for start in range(0, factor.stage_bytes // factor.lines, factor.panel_bytes):
+            place = [Int32(column + start // factor.dtype.bytes), *corner]
+            operands = (
+                address + start * factor.lines,
+                descriptor_address(atom),
+                *(place[order.index(n)] for n in range(4)),
+            )
+            ptx(text, "r,l,r,r,r,r,r,l,~{memory}", None, *operands, Int32(barrier.toint()), policy)
+
+
+def matrices_of(op: kernel.AttentionOp, sizes: Sequence[Int64]) -> list[Matrix]:
+    """Each group has stages of its own for the queries and for a staged operand."""
+    (batch, heads, queries, keys, k_group, v_group), tiling, dtype = sizes[:6], op.tiling, op.buffers[0]
+    by_query, by_key = (op.pack, tiling.group_positions), (1, op.page or op.tile_n)
+    forms = [
+        (
+            Factor(dtype, GROUP_ROWS, tiling.tile_depth, True, op.q_stages * op.groups),
+            by_query,
+            op.depth,
+            heads,
+            queries,
+        ),
+        (
+            Factor(dtype, op.tile_n, tiling.tile_depth, True, op.stages),
+            by_key,
+            op.depth,
+            quotient(heads, k_group),
+            keys,
+        ),
+        (
+            Factor(dtype, tiling.tile_width, op.tile_n, False, op.stages),
+            by_key,
+            op.width,
+            quotient(heads, v_group),
+            keys,
+        ),
+        (Factor(op.buffers[3], GROUP_ROWS, op.tile_n, True, op.stages * op.groups), by_query, keys, heads, queries),
+    ]
+    return [
+        Matrix(n, factor, *box, (columns, own, rows, batch), sizes[op.strides_of(n)], op.clipped and n < 3)
+        for n, (factor, box, columns, own, rows) in zip(op.matrices, forms, strict=False)
+    ]

@@ -1,0 +1,138 @@
+"""The attention template: what it takes, and with which tiling."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+
+from xdsl.ir import Operation, SSAValue
+
+from ...dialects import cudnn
+from ...dialects.dtypes import BF16, F16, F32
+from ...dialects.kernel import WARP
+from ...dialects.kernel.attention import LONGEST, PAGE_ROWS, RESULT_LANES, AttentionTiling
+from ...dialects.kernel.chain import GROUP_ROWS, MOST_GROUPS, WIDEST
+from ...dialects.sizes import Size, divisor, hint
+from ...dialects.target import Target
+from ...dialects.tensor import VECTOR_BYTES, tensor_of
+from ...dialects.tilings import SHARED_BYTES
+from ..rewriting import views_above
+from .attention_costs import Problem, estimate_seconds
+from .base import LAUNCH_SECONDS, Capabilities, Engine, Offer
+from .layout_rules import AlignedRows, LayoutRule
+from .limits import misaligned_rows
+
+ROWS = AlignedRows(fast=(3,), shared=(0,))
+_TILES = (32, 64, 80, 96, 128, 144, 160, 192)
+_KNOBS = ("pack", "groups", "tile_n", "q_stages", "holds_q", "pingpong", "cluster", "staged")
+_FARTHEST_BYTES = 2**31 * VECTOR_BYTES
+"""A clipped tensor's place is a 32-bit coordinate."""
+
+
+class AttentionEngine(Engine):
+    name = "attention"
+    capabilities = Capabilities(ops=(cudnn.SdpaOp,), dtypes=(BF16, F16), families=tuple(SHARED_BYTES))
+
+    def objections(self, anchor: Operation, target: Target) -> Iterator[str]:
+        assert isinstance(anchor, cudnn.SdpaOp)
+        tensors, (batch, heads, queries, keys) = anchor.tensors, anchor.score_shape
+        dims = tensors["q"].shape[3], tensors["v"].shape[3]
+        if not all(isinstance(dim, int) and 0 < dim <= WIDEST and dim % RESULT_LANES == 0 for dim in dims):
+            yield f"takes fixed head dims in multiples of {RESULT_LANES} up to {WIDEST}"
+        if 0 in anchor.score_shape:
+            yield "takes no empty tensor"
+        if max(hint(batch * heads * queries), hint(keys)) > LONGEST:
+            yield f"takes up to {LONGEST} keys, and as many queries in all"
+        if anchor.dropout or anchor.port("keep"):
+            yield "has no dropout"
+        if set(anchor.outputs) - {"stats"}:
+            yield "gives no other statistics than the log-sum-exp"
+        if anchor.softmax_precision not in (None, F32):
+            yield "computes its softmax in f32"
+        if page_of(anchor) % PAGE_ROWS:
+            yield f"takes pages whose size is a multiple of {PAGE_ROWS}"
+        if any(f"{name}_offsets" in tensors for name in misaligned_rows(anchor)):
+            yield "takes a ragged tensor only with a last stride of 1 and other strides in multiples of 16 bytes"
+        if anchor.port("q_lengths") and any(_reach(anchor.named_operands[port]) >= _FARTHEST_BYTES for port in "qkv"):
+            yield f"takes lengths only for tensors of under {_FARTHEST_BYTES} bytes"
+        if anchor.port("stats_offsets") and "stats" in anchor.outputs and not anchor.port("o_offsets"):
+            yield "takes ragged statistics only beside a ragged result"
+
+    def configure(self, anchor: Operation, target: Target, fused: Sequence[Operation]) -> Offer:
+        return self.offers(anchor, target, fused)[0]
+
+    def offers(self, anchor: Operation, target: Target, fused: Sequence[Operation]) -> list[Offer]:
+        assert isinstance(anchor, cudnn.SdpaOp)
+        problem, offers = Problem.of(anchor, fused), list[Offer]()
+        for tiling in _tilings_for(anchor, target, next(dense_operands(anchor, fused), None)):
+            jobs = problem.jobs(tiling)
+            splits = max(min(target.typical_sms // (jobs * tiling.cluster), problem.steps(tiling) // 2), 1)
+            counts = problem.depends_on_data and jobs > target.typical_sms and tiling.cluster == 1
+            for count in {1, splits}:
+                knobs = *((name, int(getattr(tiling, name))) for name in _KNOBS), ("splits", count), ("counts", counts)
+                offers.append(Offer(LAUNCH_SECONDS + estimate_seconds(tiling, count, problem, target), knobs))
+        return sorted(offers, key=lambda offer: offer.seconds)
+
+    def fuses(self, anchor: Operation, op: cudnn.TensorOp, chained: SSAValue) -> bool:
+        assert isinstance(anchor, cudnn.SdpaOp)
+        return not anchor.outputs and not anchor.port("o_offsets")
+
+    def operand_rule(self, anchor: Operation, op: Operation, position: int) -> LayoutRule | None:
+        if not isinstance(op, cudnn.SdpaOp):
+            return None
+        is_ragged = f"{op.port_at(position)}_offsets" in op.given_ports  # a copy would not know the tensor's extent
+        return LayoutRule() if is_ragged or op.port_at(position).endswith("_pages") else ROWS if position < 3 else None
+
+
+def _reach(value: SSAValue) -> int:
+    tensor = tensor_of(value)
+    return tensor.typical_bytes if tensor.strides is None else hint(tensor.span_bytes)
+
+
+def page_of(op: cudnn.SdpaOp) -> int:
+    """How many keys are sure to lie together, or 0 for all."""
+    return math.gcd(*(divisor(op.tensors[port].shape[2]) for port in "kv" if op.port(f"{port}_pages")))
+
+
+def sharing_heads(op: cudnn.SdpaOp) -> list[Size]:
+    """How many heads share their keys, and their values."""
+    return [op.score_shape[1] // op.tensors[port].shape[1] for port in "kv"]
+
+
+def form_of(op: cudnn.SdpaOp, target: Target) -> AttentionTiling:
+    """What the op and the target decide."""
+    assert target.family
+    return AttentionTiling(target.family, hint(op.inputs[0].shape[3]), hint(op.inputs[2].shape[3]))
+
+
+def dense_operands(op: cudnn.SdpaOp, fused: Collection[Operation]) -> Iterator[SSAValue]:
+    """The 16-bit tensors in memory of which every score takes its own element, perhaps through pointwise ops."""
+    pending = [*op.unnamed_operands, *filter(None, [None if op.port("blocks") else op.port("bias")])]
+    while pending:
+        root, views = views_above(value := pending.pop())
+        if tensor_of(value).shape[2:] != op.score_shape[2:] or op.score_shape[2] == 1:
+            continue
+        if value.owner in fused and isinstance(value.owner, cudnn.PointwiseOp):
+            pending += value.owner.operands
+        elif root.owner not in fused and tensor_of(value).dtype.is_half:
+            yield from [] if any(isinstance(view, cudnn.SliceOp) for view in views) else [value]
+
+
+def _tilings_for(op: cudnn.SdpaOp, target: Target, dense: SSAValue | None) -> Iterator[AttentionTiling]:
+    form, group = form_of(op, target), math.gcd(*map(divisor, sharing_heads(op)))
+    group = 1 if dense and tensor_of(dense).shape[1] == 1 else group  # TMA cannot repeat a head
+    packs = [pack for pack in range(1, GROUP_ROWS + 1) if group % pack == 0]
+    fullest = max(packs, key=lambda pack: (GROUP_ROWS // pack * pack, pack))
+    page = page_of(op)
+    for pack, groups, tile_n in product({fullest, packs[-1]}, range(1, MOST_GROUPS + 1), _TILES):
+        if page and tile_n > WARP * math.gcd(page, tile_n):
+            continue
+        pingpong = target.family == "sm90" and groups > 1
+        shape = replace(form, pack=pack, groups=groups, tile_n=tile_n, pingpong=pingpong, staged=bool(dense))
+        ways = (replace(shape, holds_q=holds, q_stages=q).with_most_stages() for holds, q in _WAYS_OF_QUERIES)
+        if able := [each for each in ways if not any(each.problems())]:
+            yield max(able, key=lambda each: min(each.stages, 3))
+
+
+_WAYS_OF_QUERIES = ((True, 2), (True, 1), (False, 2), (False, 1))
+"""Whether they stay in registers, and their stages. The best comes first."""
