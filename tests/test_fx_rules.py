@@ -132,6 +132,33 @@ def test_what_export_assumed_of_the_sizes_is_checked(reloaded, tmp_path):
             ours(odd)
 
 
+PARTS = {
+    "chunk": lambda x: torch.mul(*x.chunk(2, -1)),
+    "alternate": lambda x: x[:, ::2] * x[:, 1::2],
+    "slices": lambda x: x[:, : x.shape[1] // 2] @ x[:, x.shape[1] // 2 :].T,
+    "thirds": lambda x: torch.addcmul(*x.chunk(3, -1)),
+    "unequal": lambda x: torch.cat(x.chunk(2, -1)[::-1], -1),
+}
+
+
+@pytest.mark.parametrize("name", PARTS)
+def test_parts_of_a_symbolic_width_compile_once(name):
+    ours = compiled(function := PARTS[name], dynamic=True)
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for width in (12, 30, 19 if name == "unequal" else 18):
+            x = torch.randn(5, width, requires_grad=True)
+            got, wanted = ((y := f(x), *torch.autograd.grad(y.sum(), x)) for f in (ours, function))
+            assert_close(got, wanted)
+
+
+def test_an_odd_width_is_refused_where_export_needed_equal_halves():
+    program = export(fx.api._Function(PARTS["chunk"]), (torch.ones(3, 8),), dynamic_shapes=(({1: Dim.AUTO},),))
+    ours = fx.compile(program, **STRICT)
+    assert_close(ours(torch.ones(3, 10)), torch.ones(3, 5))
+    with pytest.raises(ArgumentError, match="argument 0"):
+        ours(torch.ones(3, 11))
+
+
 def test_a_replaced_submodule_is_refused():
     model = torch.nn.Sequential(torch.nn.ReLU())
     ours = fx.compile(model, (FLOATS,), **STRICT)

@@ -1,10 +1,12 @@
 """Translates PyTorch's symbolic integers into sizes, and its symbolic floats into ops."""
 
+import math
 from functools import partial, reduce
 from typing import Any
 
 import sympy
 import torch
+from torch.utils._sympy.functions import FloorDiv
 from xdsl.ir import SSAValue
 
 from ...dialects import sizes
@@ -14,6 +16,7 @@ from ...dialects.errors import UnsupportedError
 from ...dialects.sizes import LARGEST_SYMBOL, Size, Symbol
 
 _LARGEST_INTEGER = 2**62
+_MOST_PARTS = 256
 _FLOAT_MODES = {
     "Add": "add",
     "Mul": "mul",
@@ -34,6 +37,8 @@ class Symbols:
 
     def __init__(self) -> None:
         self.found: dict[sympy.Symbol, Symbol] = {}
+        self._sizes: dict[sympy.Symbol, Size] = {}
+        """What each of PyTorch's symbols stands for, which is ours or a multiple of it."""
 
     def size(self, value: int | torch.SymInt) -> Size:
         return value if isinstance(value, int) else self._translate(value.node.expr, value.node.shape_env)
@@ -82,7 +87,7 @@ class Symbols:
         if not expr.is_integer:
             raise UnsupportedError(f"a size depends on {expr}, which is no integer")
         if expr.is_Symbol:
-            return sizes.of(self._symbol(expr, env))
+            return self._symbol(expr, env)
         kind, parts = type(expr).__name__, [self._translate(part, env) for part in expr.args]
         match kind, parts:
             case "Add" | "Identity", _:
@@ -102,8 +107,8 @@ class Symbols:
             case _:
                 raise UnsupportedError(f"the size {expr} is not a polynomial")
 
-    def _symbol(self, symbol: sympy.Symbol, env: Any) -> Symbol:
-        if symbol not in self.found:
+    def _symbol(self, symbol: sympy.Symbol, env: Any) -> Size:
+        if symbol not in self._sizes:
             hints = env.backed_var_to_val
             if symbol not in hints:
                 raise UnsupportedError(f"the size {symbol} depends on a tensor's values")
@@ -112,5 +117,30 @@ class Symbols:
             largest = LARGEST_SYMBOL if known.lower >= 0 and hint <= LARGEST_SYMBOL else _LARGEST_INTEGER
             lower, upper = int(max(known.lower, -largest)), int(min(known.upper, largest))
             # PyTorch says 2 where it only knows that a size is neither 0 nor 1, yet passes 1 to exported programs.
-            self.found[symbol] = Symbol(f"s{len(self.found)}", lower=1 if lower == 2 else lower, upper=upper, hint=hint)
-        return self.found[symbol]
+            lower, parts = 1 if lower == 2 else lower, self._equal_parts(symbol, env)
+            own = Symbol(f"s{len(self.found)}", lower=-(-lower // parts), upper=upper // parts, hint=hint // parts)
+            self.found[symbol], self._sizes[symbol] = own, parts * sizes.of(own)
+        return self._sizes[symbol]
+
+    def _equal_parts(self, symbol: sympy.Symbol, env: Any) -> int:
+        """A number that the guards show to divide the symbol, as when the halves of a `chunk(2)` must be alike."""
+        equations = (env.replace(guard.expr) for guard in env.guards if isinstance(guard.expr, sympy.Eq))
+        own: list[Any] = [each for each in equations if each.is_Equality and each.free_symbols == {symbol}]
+        counts = {(each, int(part.args[1])) for each in own for part in each.atoms(FloorDiv) if part.args[1].is_Integer}
+        return math.lcm(*(count for each, count in counts if _fails_with_any_remainder(each, count, env)))
+
+
+def _fails_with_any_remainder(equation: Any, count: int, env: Any) -> bool:
+    """Whether an equation in one symbol is proved false wherever `count` does not divide that."""
+    probe, (symbol,) = Symbols(), equation.free_symbols
+    whole = sizes.of(Symbol("whole", lower=-_LARGEST_INTEGER, upper=_LARGEST_INTEGER))
+
+    def fails(remainder: int) -> bool:
+        probe._sizes[symbol] = count * whole + remainder
+        excess = probe._translate(equation.lhs, env) - probe._translate(equation.rhs, env)
+        return isinstance(excess, int) and excess != 0
+
+    try:
+        return 1 < count <= _MOST_PARTS and all(map(fails, range(1, count)))
+    except UnsupportedError:  # a guard need not be one that sizes can express
+        return False
