@@ -12,6 +12,8 @@ from .schedulers import Tile
 from .tracing import Value, divide, lesser, loop, select, when
 
 _EVICT_FIRST, _EVICT_NORMAL = 0x12F0000000000000, 0x1000000000000000
+_LONG_STREAM = 128 << 20
+"""In bytes. Loads that leave L2 first are some 8% slower, so experts' weights beyond this go without the hint."""
 
 
 def load_tiles(block: Block, ring: Ring) -> None:
@@ -34,9 +36,11 @@ class _Loader:
         """For A and for B. What is read only once should not push all else out of L2."""
         op, (batch, _, n) = self.op, self.problem.sizes[:3]
         spans_columns = (n <= op.tile_n * op.cluster_n) & (batch == 1)
-        return [
-            Int64(select(once, Int64(_EVICT_FIRST), Int64(_EVICT_NORMAL))) for once in (spans_columns, tile.spans_rows)
-        ]
+        spans_rows = tile.spans_rows
+        if op.groups:
+            most_stages = Int64(self.problem.described.schedule.jobs) * Int64(self.block.k_tiles)
+            spans_rows &= most_stages <= _LONG_STREAM // self.operands[1].stage_bytes
+        return [Int64(select(once, Int64(_EVICT_FIRST), Int64(_EVICT_NORMAL))) for once in (spans_columns, spans_rows)]
 
     def load_tile(self, tile: Tile, stage: Int32, phase: Int32, top: Int32, batch: Int32, held: Int32) -> list[Value]:
         """The last `held` stages that were loaded have the rows of A at `top` and `batch`."""
