@@ -12,6 +12,7 @@ from torch._subclasses.fake_tensor import is_fake, unset_fake_temporarily
 from torch.export import ExportedProgram
 from torch.fx.traceback import preserve_node_meta, set_stack_trace
 from torch.multiprocessing.reductions import StorageWeakRef
+from torch.nn.attention.flex_attention import BlockMask
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -43,7 +44,7 @@ def backend(
     return through_autograd(
         graph,
         example_inputs,
-        lambda g, _: compile_graph(g, chosen, trusted=True),
+        lambda g, _: compile_graph(g, chosen, trusted=True, examples=example_inputs),
         lambda g, _: compile_graph(g, chosen),
     )
 
@@ -92,6 +93,8 @@ def _flatten(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None =
         return FlatProgram(model)
     if not callable(model):
         raise InvalidError(f"expected a module, a function or an ExportedProgram, not {type(model).__name__}")
+    if any(isinstance(leaf, BlockMask) for leaf in tree_leaves((args, kwargs))):
+        raise UnsupportedError("a BlockMask cannot be an input; let the function close over it, or use torch.compile")
     module = model if isinstance(model, torch.nn.Module) else _Function(model)
     positional, named = _unshared((tuple(args), dict(kwargs or {})), module)
     return FlatProgram(torch.export.export(module, positional, named, strict=False), module)
@@ -129,13 +132,14 @@ class CompiledModule:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the inference plan, its kernels and the weights' present values as one `.cudnnc` file."""
-        imported = self._inference.imported
+        graph = self._inference.serving(self._flat.weights)
+        imported = graph.imported
         weights = self._flat.stored_arguments(imported)
         if any(map(is_fake, weights.values())):
             raise InvalidError("the weights are fake tensors, which have no values to save")
         if not self._options.build:
             raise InvalidError("nothing was built, so there is nothing to save; compile without build=False")
-        artifact.save(path, self._inference.compiled.program, weights, self._flat.result_structure(imported.results))
+        artifact.save(path, graph.compiled.program, weights, self._flat.result_structure(imported.results))
 
 
 def _needs_grad(arguments: Sequence[Any]) -> tuple[bool, ...]:

@@ -154,7 +154,7 @@ class FlatProgram:
         found: list[Imported] = []
 
         def keep(graph: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-            found.append(import_graph(graph, self._mode.shape_env))
+            found.append(import_graph(graph, self._mode.shape_env, self.weights))
             return make_boxed_func(graph.forward)
 
         self.trace(keep, keep, [False] * len(self._targets))

@@ -1,7 +1,7 @@
 """Compiles one functional ATen graph, and drives AOTAutograd to get such graphs."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +19,7 @@ from ...runtime import cudnn_library, driver
 from ...runtime.artifact import assemble
 from ...runtime.errors import MissingDependencyError
 from ...runtime.executable import Executable
-from . import capture
+from . import capture, flex
 from .importer import Imported, import_graph
 
 GraphCompiler = Callable[[fx.GraphModule, Sequence[Any]], Callable[..., Any]]
@@ -46,6 +46,7 @@ class CompiledGraph:
     def __init__(self, imported: Imported, options: Options, trusted: bool) -> None:
         self.imported, self.trusted = imported, trusted and not imported.cpu_scalars
         options = for_device(options, imported.device)
+        self._options, self._general = options, None
         self.compiled = pipeline.compile_module(imported.module, options, _gpu_of(imported.device))
         self.executable = Executable(
             self.compiled.program, reference.cpu_launchers(self.compiled.module), imported.device
@@ -62,19 +63,31 @@ class CompiledGraph:
             self._constants[device] = [constant.to(device) for constant in self.imported.constants]
         return inputs + self._constants[device]
 
+    def serving(self, inputs: Sequence[Any] | Mapping[int, Any]) -> "CompiledGraph":
+        """This graph, unless it ignores the tables of a BlockMask and these are others."""
+        if self.imported.in_general is None or self.imported.ignored.are_in(inputs):
+            return self
+        self._general = self._general or CompiledGraph(self.imported.in_general(), self._options, self.trusted)
+        return self._general
+
     def __call__(self, inputs: list[Any]) -> list[Any]:
+        if (other := self.serving(inputs)) is not self:
+            return other(inputs)
         values = self.executable(self.with_constants(inputs), trusted=self.trusted)
         inputs.clear()
         return values if self._all_values else assemble({"list": self.imported.results}, iter(values))
 
 
-def compile_graph(graph: fx.GraphModule, options: Options, trusted: bool = False) -> Callable[..., Any]:
+def compile_graph(
+    graph: fx.GraphModule, options: Options, trusted: bool = False, examples: Sequence[Any] = ()
+) -> Callable[..., Any]:
     try:
-        imported = import_graph(graph)
+        imported = import_graph(graph, examples=dict(enumerate(examples)))
     except UnsupportedError as error:
         if options.strict:
             raise
         warnings.warn(f"{error}. This graph runs in eager PyTorch", FallbackWarning, stacklevel=2)
+        flex.replace(graph, flex.stored)
         return make_boxed_func(graph.forward)
     with unset_fake_temporarily():
         return CompiledGraph(imported, options, trusted)
@@ -84,6 +97,7 @@ def through_autograd(
     graph: fx.GraphModule, inputs: Sequence[Any], forward: GraphCompiler, backward: GraphCompiler
 ) -> Any:
     capture.pin(graph)
+    flex.replace(graph)
     return aot_autograd(
         fw_compiler=forward,
         bw_compiler=backward,

@@ -3,7 +3,9 @@
 import operator
 import os
 import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -21,7 +23,8 @@ from ...dialects.errors import InvalidError, UnsupportedError, describe_location
 from ...dialects.op import Op
 from ...dialects.sizes import Expr, at_least
 from ...dialects.tensor import SizeType, Tensor, TensorType, tensor_of
-from . import rules_experts, rules_float8, rules_math, rules_networks, rules_ordering, rules_shapes
+from . import flex, rules_experts, rules_float8, rules_math, rules_networks, rules_ordering, rules_shapes
+from .flex_blocks import RedundantTables
 from .opaque import call_aten
 from .outputs import place_outputs
 from .rules import RULES, Site, Untranslated, dtype_of, need
@@ -47,6 +50,9 @@ class Imported:
     """For each of the graph's outputs, "value" or {"constant": c}."""
     cpu_scalars: bool
     """Whether some arguments are CPU scalars among GPU tensors."""
+    ignored: RedundantTables
+    in_general: Callable[[], "Imported"] | None
+    """If it ignores any arguments, imports the graph again for the calls that pass others."""
 
 
 def is_users(path: str) -> bool:
@@ -61,15 +67,20 @@ def location_of(node: fx.Node) -> NameLoc:
     return NameLoc(StringAttr(node.name), line)
 
 
-def import_graph(source: fx.GraphModule, env: Any = None) -> Imported:
-    """`env` is a shape environment whose guards no caller will check, so that the graph must."""
-    return _Importer(source).run(env)
+def import_graph(source: fx.GraphModule, env: Any = None, examples: Mapping[int, Any] | None = None) -> Imported:
+    """`env` is a shape environment whose guards no caller will check, so that the graph must.
+
+    `examples` has real arguments by position, in which `flex_attention` looks for tables that it can ignore.
+    """
+    return _Importer(source, RedundantTables(dict(examples or {}))).run(env)
 
 
 class _Importer:
-    def __init__(self, source: fx.GraphModule) -> None:
+    def __init__(self, source: fx.GraphModule, redundant: RedundantTables) -> None:
         self.source, self.block, self.symbols = source, Block(), Symbols()
-        self.builder = GraphBuilder(self.block)
+        self.builder, self.redundant = GraphBuilder(self.block), redundant
+        flex_nodes = source.graph.find_nodes(op="call_function", target=flex.FLEX)
+        self.flex_graphs = {node: flex.trace(node, redundant) for node in flex_nodes}
         self.values: dict[fx.Node, Any] = {}
         self.constants: list[torch.Tensor] = []
         self.writes: dict[SSAValue, SSAValue] = {}
@@ -99,6 +110,7 @@ class _Importer:
         graph.symbols = list(self.symbols.found.values())
         if unread := [symbol for symbol in graph.symbols if symbol.name not in graph.symbol_sources()]:
             raise UnsupportedError(f"no input has a size from which {unread[0]} can be read")
+        self.redundant.examples.clear()
         return Imported(
             ModuleOp([graph]),
             self.device,
@@ -106,6 +118,8 @@ class _Importer:
             self.constants,
             results,
             self.cpu_scalars,
+            self.redundant,
+            partial(import_graph, self.source, env) if self.redundant else None,
         )
 
     def _tensor(self, example: torch.Tensor, strides: bool = False) -> Tensor:
@@ -133,7 +147,11 @@ class _Importer:
         if node.op == "placeholder":
             return self._argument(example)
         if node.op == "get_attr":
-            return self._constant(operator.attrgetter(str(node.target))(self.source))
+            held = operator.attrgetter(str(node.target))(node.graph.owning_module)
+            is_mod = isinstance(held, fx.GraphModule) and all(user.target is flex.FLEX for user in node.users)
+            return None if is_mod else self._constant(held)
+        if node.target is flex.FLEX:
+            return flex.translate(Site(self.builder, node, self._tensor), self._inline(*self.flex_graphs[node]))
         if node.target is operator.getitem:
             return self.values[node.all_input_nodes[0]][node.args[1]]
         if isinstance(example, (*_SYMBOLIC, int, float)):
@@ -149,6 +167,12 @@ class _Importer:
             self.writes[sources[0]] = self._call(node, aten.copy.default)
             return self.writes[sources[0]]
         return self._call(node, node.target)
+
+    def _inline(self, module: fx.GraphModule, sources: Sequence[fx.Node]) -> list[Any]:
+        given, end = iter(sources), module.graph.output_node()
+        for node in takewhile(lambda node: node is not end, module.graph.nodes):
+            self.values[node] = self.values[next(given)] if node.op == "placeholder" else self._node(node)
+        return list(fx.map_arg(end.args[0], self.values.__getitem__))  # pyright: ignore[reportArgumentType]
 
     def _call(self, node: fx.Node, target: OpOverload) -> Any:
         site, last = Site(self.builder, node, self._tensor), self.block.last_op
