@@ -82,7 +82,8 @@ def _unshared(examples: Any, module: torch.nn.Module) -> Any:
             return example
         if (storage := StorageWeakRef(example.untyped_storage())) not in seen:
             seen.add(storage)
-            return example
+            # Export gives a view's base a symbolic size, on which its tracing of flex_attention fails.
+            return example if example.requires_grad else example.detach()
         return example.new_empty_strided(example.shape, example.stride(), requires_grad=example.requires_grad)
 
     return tree_map_only(torch.Tensor, apart, examples)

@@ -17,7 +17,7 @@ aten = torch.ops.aten
 _HIDDEN, _FULL, _PARTIAL = IS_MASKED, MATTERS, MATTERS | IS_MASKED
 _CHANGED = (
     "cudnnc: this CUDA graph was captured for a BlockMask that said no more than its mask_mod, and the tables have "
-    "changed since. Call the function with another BlockMask before the capture, so that it reads the tables"
+    "changed since. Write to a table between two warm-up calls, and the plan will read the tables"
 )
 
 
