@@ -15,9 +15,9 @@ from cutlass.cute.nvgpu import OperandMajorMode, warpgroup
 from ...dialects import kernel
 from ...dialects.dtypes import DType
 from ...dialects.kernel.chain import GROUP_ROWS
-from .gemm_sm120 import mma
 from .tiles import ELEMENTS, shared_tensor, swizzle, swizzled
-from .tracing import Value, ptx_results, when
+from .tracing import Value, when
+from .warp_mma import load_matrices, mma
 
 PIECE = 16
 """A warp's rows, and the depth of one MMA."""
@@ -215,5 +215,4 @@ def _load_piece(placed: Placed, stage: Value, row: int, step: int, top: Value = 
         offset = factor.moved(factor.offset(top + (lane & 15), (lane >> 4) * 16), row, 2 * PIECE * step)
     else:
         offset = factor.moved(factor.offset((lane >> 4) * 8 + (lane & 7), (lane & 8) * 2), PIECE * step, 2 * row)
-    text = f"ldmatrix.sync.aligned.m8n8.x4{'' if factor.k_major else '.trans'}.shared.b16 {{$0, $1, $2, $3}}, [$4];"
-    return ptx_results(text, ["i32"] * 4, placed.address(stage) + offset)
+    return load_matrices(placed.address(stage) + offset, factor.k_major)

@@ -12,31 +12,11 @@ from .fragments import MMA_COLUMNS, SUMS_PER_MMA, Share, quarter_column, quarter
 from .gemm import GemmTemplate
 from .ring import Position
 from .tiles import swizzle
-from .tracing import SHARED, Memory, Value, ptx_results, scalar_type
+from .tracing import SHARED, Memory, Value, scalar_type
+from .warp_mma import load_matrices, mma
 
-_PTX_TYPES = {"f16": "f16", "bf16": "bf16", "f8e4m3": "e4m3", "f8e5m2": "e5m2", "u8": "e2m1"}
-_FORMS = {
-    "mxfp8": "m16n8k32.row.col.kind::mxf8f6f4.block_scale.scale_vec::1X.f32.{}.{}.f32.ue8m0",
-    "nvfp4": "m16n8k64.row.col.kind::mxf4nvf4.block_scale.scale_vec::4X.f32.{}.{}.f32.ue4m3",
-}
 _LINE = 128
 """Bytes of a factor whose K is not contiguous, for one k."""
-
-
-def mma(
-    op: kernel.GemmOp | kernel.ChainOp | kernel.AttentionOp,
-    sums: Sequence[Value],
-    a: Sequence[Value],
-    b: Sequence[Value],
-    scales: Sequence[Value] = (),
-    byte: int = 0,
-) -> list[Value]:
-    """16 by 8 sums, over 32 bytes of K. Block scales start at `byte` in the words of each quad's first lanes."""
-    plain = f"m16n8k{MMA_BYTES // op.factor_dtypes[0].bytes}.row.col.f32.{{}}.{{}}.f32"
-    form = _FORMS.get(getattr(op, "scaling", ""), plain).format(*(_PTX_TYPES[dtype.name] for dtype in op.factor_dtypes))
-    operands = "{$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {$10, $11, $12, $13}"
-    operands += f", $14, {{{byte}, 0}}, $15, {{{byte}, 0}}" if scales else ""
-    return ptx_results(f"mma.sync.aligned.{form} {operands};", ["f32"] * SUMS_PER_MMA, *a, *b, *sums, *scales)
 
 
 class _Fragments:
@@ -60,10 +40,8 @@ class _Fragments:
             self.offsets = lambda step: [place + step * 16 * _LINE for place in places]
 
     def load(self, stage: Int32, step: int) -> list[list[Value]]:
-        turned = "" if self.operand.k_major else ".trans"
-        text = f"ldmatrix.sync.aligned.m8n8.x4{turned}.shared.b16 {{$0, $1, $2, $3}}, [$4];"
         start = self.base + stage * self.operand.stage_bytes
-        return [ptx_results(text, ["i32"] * 4, start + offset) for offset in self.offsets(step)]
+        return [load_matrices(start + offset, self.operand.k_major) for offset in self.offsets(step)]
 
 
 class _ScaleWords:

@@ -9,9 +9,9 @@ from .blocks import Block, Problem
 from .operands import operands_of
 from .ring import Position, Ring
 from .schedulers import Tile
+from .streaming import evict_first_if
 from .tracing import Value, divide, lesser, loop, select, when
 
-_EVICT_FIRST, _EVICT_NORMAL = 0x12F0000000000000, 0x1000000000000000
 _LONG_STREAM = 128 << 20
 """In bytes. Loads that leave L2 first are some 8% slower, so experts' weights beyond this go without the hint."""
 
@@ -40,7 +40,7 @@ class _Loader:
         if op.groups:
             most_stages = Int64(self.problem.described.schedule.jobs) * Int64(self.block.k_tiles)
             spans_rows &= most_stages <= _LONG_STREAM // self.operands[1].stage_bytes
-        return [Int64(select(once, Int64(_EVICT_FIRST), Int64(_EVICT_NORMAL))) for once in (spans_columns, spans_rows)]
+        return [evict_first_if(once) for once in (spans_columns, spans_rows)]
 
     def load_tile(self, tile: Tile, stage: Int32, phase: Int32, top: Int32, batch: Int32, held: Int32) -> list[Value]:
         """The last `held` stages that were loaded have the rows of A at `top` and `batch`."""
