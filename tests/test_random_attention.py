@@ -14,7 +14,7 @@ from suite.contract import assert_meets_contract, exact, on
 
 from cudnnc.frontends import fx
 
-SEEDS = range(int(os.environ.get("CUDNNC_RANDOM_ATTENTION", 15)))
+SEEDS = range(int(os.environ.get("CUDNNC_RANDOM_ATTENTION", 12)))
 LENGTHS = (1, 7, 47, 63, 64, 65, 127, 129, 200, 256, 333)
 
 

@@ -128,7 +128,9 @@ class RedundantTables:
 
 
 def _can_be_watched(example: Any, node: fx.Node) -> bool:
-    """An inference tensor does not count its changes."""
+    """An inference tensor does not count its changes, nor does any tensor count those that a plan makes."""
+    if any(user.target is aten.copy_.default for user in node.users):
+        return False
     if not isinstance(example, Tensor) or is_fake(example) or example.is_inference():
         return False
     return (example.dim(), example.dtype) == (node.meta["val"].dim(), node.meta["val"].dtype)
