@@ -31,7 +31,9 @@ class RecogniseAttentionPass(ModulePass):
 
 
 def recognise_attention(block: Block) -> None:
-    if sum(recognise(op) for op in list(block.ops) if isinstance(op, cudnn.MatmulOp)):
+    products = [op for op in block.ops if isinstance(op, cudnn.MatmulOp)]
+    quotients = [op for op in block.ops if isinstance(op, cudnn.PointwiseOp) and op.mode == "div"]
+    if sum(map(recognise, [*products, *quotients])):
         erase_unused(block)
     ops, formulas = [op for op in block.ops if isinstance(op, cudnn.SdpaOp)], Formulas()
     for op in ops:

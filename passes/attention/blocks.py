@@ -1,6 +1,7 @@
 """Gives an attention the table of the cells that its kernel has to visit, as ordinary graph ops."""
 
 import math
+from collections.abc import Iterable
 from functools import reduce
 
 from xdsl.ir import Block, SSAValue
@@ -8,7 +9,7 @@ from xdsl.ir import Block, SSAValue
 from ...dialects import cudnn
 from ...dialects.builder import GraphBuilder
 from ...dialects.cudnn.attention import CELL, HIDING_DEPTH, IS_MASKED, MATTERS
-from ...dialects.dtypes import BOOL, F32, I32
+from ...dialects.dtypes import F32, I32, I64
 from ...dialects.sizes import Size, has_index, hint, product
 from ...dialects.tensor import tensor_of
 from ..composites.attention import GraphSteps
@@ -37,13 +38,19 @@ def list_blocks(op: cudnn.SdpaOp) -> cudnn.SdpaOp:
     if last is None:
         return op
     table, bias = _Table(b, op, last), op.port("bias")
-    is_dense = bias is not None and not (_is_like_a_mask(bias) and table.can_weigh_addends())
-    blocks = table.of_mask(hides_by_fill=not is_dense) if is_dense or not bias else table.of_addends()
-    if blocks is None or (table.cells.reduced and hint(op.key_count) <= table.keys_worth_a_launch):
+    is_masking = bias is not None and _is_like_a_mask(bias) and table.is_worth_weighing(bias)
+    blocks = table.of_bias(bias) if bias and is_masking else table.of_mask()
+    if blocks is None or (table.cells.reduced and hint(op.key_count) <= _keys_worth_a_launch(op)):
         return op
-    if bias and is_dense:
+    if bias and not is_masking:
         return substituted(op, with_region(b, op, applied("add", last, bias), bias=None, blocks=blocks))
     return substituted(op, b.changed(op, blocks=blocks))
+
+
+def _keys_worth_a_launch(op: cudnn.SdpaOp) -> int:
+    readers = {use.operation for use in (op.port("mask") or op.named_operands["bias"]).uses}
+    is_shared = sum(isinstance(reader, cudnn.SdpaOp) for reader in readers) > 1
+    return _KEYS_WORTH_A_SHARED_LAUNCH if is_shared else _KEYS_WORTH_A_LAUNCH
 
 
 def _is_like_a_mask(bias: SSAValue) -> bool:
@@ -60,40 +67,56 @@ def _is_like_a_mask(bias: SSAValue) -> bool:
 
 class _Table:
     def __init__(self, b: GraphBuilder, op: cudnn.SdpaOp, last: Step) -> None:
-        self.b, self.op, self.mask, self.bias = b, op, op.port("mask"), op.port("bias")
+        self.b, self.op, self.mask = b, op, op.port("mask")
         self.formulas = Formulas()
         self.conditions = Conditions(Operands(b, self.formulas))
         self.cells = Cells(self.conditions.operands)
         base, terms = Terms(self.conditions).peeled(last)
-        self.addends = [term.addend for term in terms if term.addend]
-        """What the region adds last."""
+        self.addends = [value for value in (*(term.addend for term in terms), op.port("bias")) if value]
+        """What the region adds last, and the bias."""
         self.is_opaque = may_hide_keys(base) or any(term.selects for term in terms)
         """Whether the region may lower keys in other ways too."""
-        sharers = {use.operation for use in (self.mask or self.bias or op.result).uses}
-        self.is_shared = sum(isinstance(each, cudnn.SdpaOp) for each in sharers) > 1
-        self.keys_worth_a_launch = _KEYS_WORTH_A_SHARED_LAUNCH if self.is_shared else _KEYS_WORTH_A_LAUNCH
 
     def _entries(self, matters: SSAValue, is_untouched: SSAValue) -> SSAValue:
         f = self.b.pointwise
         visited = f("where", is_untouched, MATTERS, MATTERS | IS_MASKED, compute=I32)
         return f("where", matters, visited, IS_MASKED, compute=I32)
 
-    def of_mask(self, hides_by_fill: bool) -> SSAValue | None:
-        """`hides_by_fill` is false if a bias may lie as low as a finite fill."""
+    def of_mask(self) -> SSAValue | None:
         f, fill = self.b.pointwise, self.op.fill
-        if self.mask is None or fill > -HIDING_DEPTH:
-            return None
-        if fill != -math.inf and (self.addends or self.is_opaque or not hides_by_fill):
+        if self.mask is None or not fill <= -HIDING_DEPTH or (fill != -math.inf and self.is_opaque):
             return None
         conjuncts = self.conditions.of_truth(self.mask)
         everywhere, somewhere = self.cells.of_all(conjuncts)
         if any(self._is_as_large_as_the_scores([value]) for value in self.cells.reduced):
             return None
-        if fill != -math.inf:
-            witnesses = [self._rows_see(conjuncts, key) for key in Band.of(self.op).keys_of_every_row()]
-            sure = reduce(lambda x, y: f("bitwise_or", x, y), witnesses, self.b.constant(False, BOOL, ONE))
-            somewhere = f("bitwise_or", somewhere, f("bitwise_not", sure))
-        return self._entries(somewhere, everywhere)
+        if fill == -math.inf:
+            return self._entries(somewhere, everywhere)
+        if not (keys := list(Band.of(self.op).keys_of_every_row())):
+            return None
+        if self.addends:
+            sure = self.cells.of(self._any(self._lies_above_the_fill(self.mask, key) for key in keys)).low
+        else:
+            sure = self._any(self._rows_see(conjuncts, key) for key in keys)
+        return self._entries(f("bitwise_or", somewhere, f("bitwise_not", sure)), everywhere)
+
+    def _any(self, conditions: Iterable[SSAValue]) -> SSAValue:
+        return reduce(lambda x, y: self.b.pointwise("bitwise_or", x, y), conditions)
+
+    def _sum(self, values: Iterable[SSAValue]) -> SSAValue:
+        return self.b.cast(reduce(lambda x, y: self.b.pointwise("add", x, y, compute=F32), values), F32)
+
+    def _lies_above_the_fill(self, mask: SSAValue, key: Size) -> SSAValue:
+        """For each row, whether it sees the key that this formula gives it, and no addend lowers that one as far."""
+        b, f, shape = self.b, self.b.pointwise, self.op.score_shape
+        start = key - point_in(shape)[2]
+        position = f("add", b.iota(shape[2], 2, 4), start) if has_index(key) else b.constant(key, I64, ONE)
+
+        def there(value: SSAValue) -> SSAValue:
+            return value if tensor_of(value).shape[3] == 1 else b.take(value, {3: position})
+
+        height = f("sub", self._sum(map(there, self.addends)), self.op.fill)
+        return f("bitwise_and", there(mask), f("ge", height, HIDING_DEPTH))
 
     def _rows_see(self, conjuncts: Conjuncts, key: Size) -> SSAValue:
         """Whether all rows of a cell surely see the key that this formula gives each."""
@@ -122,26 +145,19 @@ class _Table:
         count = math.prod(max(map(hint, each)) for each in sizes)
         return count == hint(product(self.op.score_shape)) and self.op.score_shape[1] != 1 != self.op.score_shape[2]
 
-    def can_weigh_addends(self) -> bool:
-        """Whether `of_addends` is right, and its reductions are worth it."""
-        terms = [*self.addends, *filter(None, (self.bias, self.mask))]
-        if self.is_opaque or self._is_as_large_as_the_scores(terms):
+    def is_worth_weighing(self, bias: SSAValue) -> bool:
+        """Whether `of_bias` is right, and would not go through all pairs where the operands are only rows."""
+        if self.is_opaque or self._is_as_large_as_the_scores([*self.addends, *filter(None, [self.mask])]):
             return False
-        is_dense = self.bias is not None and len(long_axes(self.bias)) == 2
-        return is_dense or not (self.op.left is not None or (self.mask and len(long_axes(self.mask)) == 2))
+        return len(long_axes(bias)) == 2 or not (self.op.left is not None or (self.mask and 2 in long_axes(self.mask)))
 
-    def of_addends(self) -> SSAValue:
+    def of_bias(self, bias: SSAValue) -> SSAValue:
         """A score is hidden if what is added to it is -inf, or far below the most that its row gets."""
-        assert self.bias is not None
-        b, f = self.b, self.b.pointwise
-        total = reduce(lambda x, y: f("add", x, y, compute=F32), self.addends, b.cast(self.bias, F32))
-        largest = b.reduce("max", GraphSteps(b, self.op).masked(total), [3])
-        total = f("where", self.mask, total, self.op.fill) if self.mask else total
-        is_far_below = f("ge", f("sub", largest, total), HIDING_DEPTH)
-        is_hidden = f("bitwise_or", is_far_below, f("eq", total, -math.inf))
-        is_untouched = f("eq", self.bias, 0.0)
-        is_untouched = f("bitwise_and", is_untouched, self.mask) if self.mask else is_untouched
-        codes = f("where", is_hidden, 0, 1, compute=I32), f("where", is_untouched, 0, 2 * CELL * CELL, compute=I32)
-        counts = self.cells.summed(f("add", *codes))
-        matters = f("gt", f("bitwise_and", counts, 2 * CELL * CELL - 1), 0)
-        return self._entries(matters, f("lt", counts, 2 * CELL * CELL))
+        b, f, total = self.b, self.b.pointwise, self._sum(self.addends)
+        floor = self.cells.reduction("min", b.reduce("max", GraphSteps(b, self.op).masked(total), [3]), F32)
+        changes = f("ne", bias, 0.0)
+        if self.mask:
+            total, changes = f("where", self.mask, total, self.op.fill), f("where", self.mask, changes, True)
+        ceiling, changes = self.cells.largest_of_both(total, b.cast(changes, F32))
+        is_hidden = f("bitwise_or", f("ge", f("sub", floor, ceiling), HIDING_DEPTH), f("eq", ceiling, -math.inf))
+        return self._entries(f("bitwise_not", is_hidden), f("eq", changes, 0.0))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from xdsl.ir import SSAValue
 
 from ...dialects.cudnn.attention import CELL
-from ...dialects.dtypes import BOOL, I32, I64
+from ...dialects.dtypes import BOOL, I32, I64, DType
 from ...dialects.sizes import Size, divisor
 from ...dialects.tensor import tensor_of
 from .conditions import Conjuncts
@@ -137,23 +137,35 @@ class Cells:
         return self._each(mode, Interval(x.high, x.low), y)
 
     def _by_reduction(self, value: SSAValue) -> Interval:
-        b, f, dtype = self.b, self.b.pointwise, tensor_of(value).dtype
+        f, dtype = self.b.pointwise, tensor_of(value).dtype
         if dtype == BOOL:
-            count = self.summed(value)
+            count = self.reduction("sum", value, I32)
             return Interval(f("eq", count, CELL ** len(long_axes(value))), f("gt", count, 0))
-        # The largest complement gives the smallest number, so one reduction finds both.
-        wide, shape = dtype if dtype.bytes >= 4 else I32, self._cell_shape(value)
         cut, inner = self._cut(value)
-        cut = b.with_rank(b.cast(cut, wide), tensor_of(cut).rank + 1)
-        both = f("where", f("eq", b.iota(2, 0, tensor_of(cut).rank), 0), f("bitwise_not", cut), cut)
-        largest = b.reduce("max", both, [axis + 1 for axis in inner])
-        low, high = (b.reshape(b.slice(largest, 0, side, 1), shape) for side in (0, 1))
-        return Interval(f("bitwise_not", low), high)
+        cut = self.b.cast(cut, dtype if dtype.bytes >= 4 else I32)
+        # The largest complement gives the smallest number.
+        both = self.b.reduce("max", self._stacked(f("bitwise_not", cut), cut), [axis + 1 for axis in inner])
+        return Interval(*self._unstacked(self._stacked(f("bitwise_not", both), both, apart=False), value))
 
-    def summed(self, value: SSAValue) -> SSAValue:
-        """In i32. A short cell is filled up with copies of its last element."""
+    def reduction(self, mode: str, value: SSAValue, dtype: DType) -> SSAValue:
+        """A short cell is filled up with copies of its last element."""
+        if not long_axes(value):
+            return value
         cut, inner = self._cut(value)
-        return self.b.reshape(self.b.reduce("sum", self.b.cast(cut, I32), inner), self._cell_shape(value))
+        return self.b.reshape(self.b.reduce(mode, self.b.cast(cut, dtype), inner), self._cell_shape(value))
+
+    def largest_of_both(self, first: SSAValue, second: SSAValue) -> list[SSAValue]:
+        """In one launch. The second must broadcast to the first."""
+        (one, inner), (other, _) = self._cut(first), self._cut(self.b.broadcast(second, tensor_of(first).shape))
+        return self._unstacked(self.b.reduce("max", self._stacked(one, other), [axis + 1 for axis in inner]), first)
+
+    def _stacked(self, first: SSAValue, second: SSAValue, apart: bool = True) -> SSAValue:
+        """Along a new first axis, or unless `apart` along the one that both have."""
+        is_first = self.b.pointwise("eq", self.b.iota(2, 0, tensor_of(first).rank + apart), 0)
+        return self.b.pointwise("where", is_first, first, second)
+
+    def _unstacked(self, both: SSAValue, source: SSAValue) -> list[SSAValue]:
+        return [self.b.reshape(self.b.slice(both, 0, side, 1), self._cell_shape(source)) for side in (0, 1)]
 
     @staticmethod
     def _cell_shape(value: SSAValue) -> tuple[Size, ...]:

@@ -12,6 +12,7 @@ from ...dialects.builder import GraphBuilder
 from ...dialects.dtypes import BOOL
 from ...dialects.sizes import hint
 from ...dialects.tensor import tensor_of
+from .formulas import point_in
 from .numbers import number_in, rounded
 from .operands import Opened, Operands
 
@@ -125,6 +126,9 @@ class Conditions:
                 return self.of_truth(operands[0], 0 in wanted)
             if mode == ("bitwise_and" if 1 in wanted else "bitwise_or"):
                 return joined(*(self.of_truth(operand, 1 in wanted) for operand in operands))
+            for side in (0, 1) if mode != "bitwise_xor" else ():  # either operand would do, but one never does
+                if self.operands.formulas.holds(operands[side], point_in(tensor_of(value).shape), 0 in wanted):
+                    return self.of_truth(operands[1 - side], 1 in wanted)
         if self._selects(opened):
             for side in (1, 2):
                 other, inner = self.numbers(operands[3 - side]), self.conjuncts(operands[side], wanted)

@@ -36,6 +36,7 @@ class Operands:
 
     def smallest(self, value: SSAValue) -> SSAValue:
         """With size 1 on the axes along which views only repeat it. Equal views of one tensor give one value."""
+        value = self._without_gather(value)
         (root, views), tensor = views_above(value), tensor_of(value)
         index = point_in(tensor.shape)
         for view in reversed(views):
@@ -45,6 +46,19 @@ class Operands:
         if (root, index, shape) not in self._smallest:
             self._smallest[root, index, shape] = self._reduced(value, shape)
         return self._smallest[root, index, shape]
+
+    def _without_gather(self, value: SSAValue) -> SSAValue:
+        """One whose indices are each a whole axis's positions is a view."""
+        if not isinstance(views_above(value)[0].owner, cudnn.GatherOp):
+            return value
+        shape = tensor_of(value).shape
+        point, axes = point_in(shape), new_axes(shape)
+        root, index = self.formulas.element(value, point)
+        places = [point.index(position) for position in index if position != 0 and position in point]
+        own = [size for size in tensor_of(root).shape if size != 1]
+        if own != [shape[place] for place in places] or len(set(places)) < len(places):
+            return value
+        return Placed(self.b.reshape(root, own), tuple(axes[place] for place in places)).smallest_as(self.b, axes)
 
     def _reduced(self, value: SSAValue, shape: Sizes) -> SSAValue:
         tensor = tensor_of(value)

@@ -24,9 +24,9 @@ _MOST_STEPS = 96
 """Between the first matmul and the softmax."""
 
 
-def recognise(second: cudnn.MatmulOp) -> bool:
-    """Gives the readers of the product a `cudnn.sdpa` instead, if it is the end of one."""
-    found = next((match for side in (0, 1) for match in _matches(second, side)), None)
+def recognise(last: cudnn.MatmulOp | cudnn.PointwiseOp) -> bool:
+    """Gives the op's readers a `cudnn.sdpa` instead, if it is the second product, or divides that by the rows' sums."""
+    found = next((match for side in (0, 1) for match in _matches(last, side)), None)
     if found:
         found.replace()
     return bool(found)
@@ -34,8 +34,7 @@ def recognise(second: cudnn.MatmulOp) -> bool:
 
 @dataclass(frozen=True)
 class _Match:
-    second: cudnn.MatmulOp
-    result_axes: Axes
+    result: Placed
     first: cudnn.MatmulOp
     chain: dict[SSAValue, Axes]
     """The values from the first product to the softmax, in order."""
@@ -47,7 +46,9 @@ class _Match:
     depths: tuple[Axis, Axis]
 
     def replace(self) -> None:
-        b, (batch, heads, queries, keys), (depth, width) = GraphBuilder(self.second), self.frame, self.depths
+        last, (batch, heads, queries, keys), (depth, width) = self.result.value.owner, self.frame, self.depths
+        assert isinstance(last, cudnn.TensorOp)
+        b = GraphBuilder(last)
         wanted = ((batch, heads, queries, depth), (batch, heads, keys, depth), (batch, heads, keys, width))
         q, k, v = (placed.viewed_as(b, axes) for placed, axes in zip(self.inputs, wanted, strict=True))
         sink = self.softmax.sink
@@ -59,12 +60,12 @@ class _Match:
         plain = b.make(cudnn.SdpaOp, (q, k, v), scale=self.scale, safe=self.softmax.safe, sink=sink)
         whole = with_region(b, plain, scores)
         erase(plain)
-        outcome = Placed(whole.result, (batch, heads, queries, width)).viewed_as(b, self.result_axes)
-        if bias := self.second.port("bias"):
-            outcome = b.pointwise("add", outcome, bias, into=self.second.output.dtype)
-        if tensor_of(outcome).dtype == self.second.output.dtype:
-            self.second.result.replace_all_uses_with(outcome)
-        for cast in list(readers_through_views(self.second.result)):
+        outcome = Placed(whole.result, (batch, heads, queries, width)).viewed_as(b, self.result.axes)
+        if bias := last.port("bias"):
+            outcome = b.pointwise("add", outcome, bias, into=last.output.dtype)
+        if tensor_of(outcome).dtype == last.output.dtype:
+            last.result.replace_all_uses_with(outcome)
+        for cast in list(readers_through_views(last.result)):
             views = views_above(cast.operands[0])[1]
             cast.results[0].replace_all_uses_with(replayed(b, views, outcome))
 
@@ -87,25 +88,37 @@ class _Match:
         return steps[self.softmax.scores.value]
 
 
-def _matches(second: cudnn.MatmulOp, side: int) -> Iterator[_Match]:
-    """`side` is the operand that would hold the weights."""
-    if second.output.strides is not None or not _is_head_dim(second.output.shape[-1 - side]):
+def _matches(last: cudnn.MatmulOp | cudnn.PointwiseOp, side: int) -> Iterator[_Match]:
+    """`side` is the second product's operand that would hold the weights."""
+    result, finder = Placed(last.result, new_axes(last.output.shape)), SoftmaxFinder()
+    product, total = result, None
+    if isinstance(last, cudnn.PointwiseOp):
+        product, total = (Placed(value, stretched_from(result.axes, value)) for value in last.operands)
+        product = finder.before_renaming(product, may_round=False)
+    second, result_axes = product.value.owner, product.axes
+    if not isinstance(second, cudnn.MatmulOp) or not _is_head_dim(second.output.shape[-1 - side]):
         return
-    result_axes, keys = new_axes(second.output.shape), (Factor(second.depth),)
+    if last.output.strides is not None or last.output.numel != second.output.numel or (total and second.port("bias")):
+        return
+    keys = (Factor(second.depth),)
     factors = _factors_of(second, result_axes, keys)
     v, _ = _before_widening(factors[1 - side], scales=False)
-    dtype = tensor_of(v.value).dtype
-    if not dtype.is_half or not _is_rounded_to(second, dtype):
+    finder.dtype = dtype = tensor_of(v.value).dtype
+    if not dtype.is_half or second.output.dtype not in (dtype, F32) or not _is_rounded_to(last, dtype):
         return
-    finder = SoftmaxFinder(dtype)
-    softmax = finder.above(factors[side], keys)
-    if softmax is None or second.operands[1 - side].owner in finder.passed:
+    softmax = finder.divided_later(factors[side], total, keys) if total else finder.above(factors[side], keys)
+    if softmax is None:
         return
+    passed = finder.passed | ({second} - {last})
     steps = _steps_above(softmax.scores.value)
     for first in (op for op in steps if isinstance(op, cudnn.MatmulOp) and _is_head_dim(op.depth)):
         chain = _chain(first, steps, softmax.scores)
-        others = [second.operands[1 - side], *([softmax.sink.value] if isinstance(softmax.sink, Placed) else [])]
-        if chain is None or not _is_private(finder.passed | {v.owner for v in chain}, second, others):
+        others = [
+            second.operands[1 - side],
+            *second.operands[2:],
+            *([softmax.sink.value] if isinstance(softmax.sink, Placed) else []),
+        ]
+        if chain is None or not _is_private(passed | {value.owner for value in chain}, last, others):
             continue
         own, depth = chain[first.result], (Factor(first.depth),)
         key_side = int(set(finest(keys)) <= set(finest(own[-1])))
@@ -117,7 +130,7 @@ def _matches(second: cudnn.MatmulOp, side: int) -> Iterator[_Match]:
             continue
         if frame := _frame(softmax, keys, own[-1 - key_side], (k, v)):
             depths = (depth, result_axes[-1 - side])
-            yield _Match(second, result_axes, first, chain, softmax, (q, k, v), q_scale * k_scale, frame, depths)
+            yield _Match(result, first, chain, softmax, (q, k, v), q_scale * k_scale, frame, depths)
 
 
 def _is_head_dim(size: Size) -> bool:
@@ -135,7 +148,7 @@ def _before_widening(placed: Placed, scales: bool) -> tuple[Placed, float]:
     scale = 1.0
     while isinstance(op := (placed := placed.above_views()).value.owner, cudnn.PointwiseOp):
         found = constant_factor(op.mode, tuple(op.operands)) if scales else None
-        if found and op.inputs[found[0]] == op.output and op.compute_dtype == op.output.dtype:
+        if found and op.inputs[found[0]].with_strides(None) == op.output and op.compute_dtype == op.output.dtype:
             placed, scale = Placed(op.operands[found[0]], placed.axes), scale * found[1]
         elif is_widening(op):
             placed = Placed(op.operands[0], placed.axes)
@@ -144,13 +157,13 @@ def _before_widening(placed: Placed, scales: bool) -> tuple[Placed, float]:
     return placed, scale
 
 
-def _is_rounded_to(second: cudnn.MatmulOp, dtype: DType) -> bool:
+def _is_rounded_to(last: cudnn.TensorOp, dtype: DType) -> bool:
     """The weights may be rounded to 16 bits only if the result is too."""
-    if second.output.dtype == dtype:
+    if last.output.dtype == dtype:
         return True
-    return not second.port("bias") and all(
+    return not last.port("bias") and all(
         isinstance(op, cudnn.PointwiseOp) and op.mode == "cast" and op.output.dtype == dtype
-        for op in readers_through_views(second.result)
+        for op in readers_through_views(last.result)
     )
 
 
@@ -191,11 +204,11 @@ def _chain(first: cudnn.MatmulOp, steps: list[Operation], scores: Placed) -> dic
     return {value: known[value] for value in values}
 
 
-def _is_private(ops: set[Operation | Block], second: cudnn.MatmulOp, others: list[SSAValue]) -> bool:
+def _is_private(ops: set[Operation | Block], last: Operation, others: list[SSAValue]) -> bool:
     """Whether nothing else reads the scores or the weights, not even as the values or the sink."""
     results = (result for op in ops if isinstance(op, Operation) for result in op.results)
     readers = {use.operation for result in results for use in result.uses}
-    return readers <= ops | {second} and ops.isdisjoint(value.owner for value in (*others, *second.operands[2:]))
+    return readers <= ops | {last} and ops.isdisjoint(value.owner for value in others)
 
 
 def _frame(softmax: Softmax, keys: Axis, query_side: Axis, shared: tuple[Placed, Placed]) -> Axes | None:

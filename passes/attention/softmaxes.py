@@ -19,18 +19,25 @@ class Softmax:
 
 
 class SoftmaxFinder:
-    """`passed` gets every op between the scores and the weights."""
-
-    def __init__(self, dtype: DType) -> None:
-        self.dtype = dtype
+    def __init__(self) -> None:
+        self.dtype: DType = F32
+        """That of the values, to which the weights may be rounded."""
         self.passed: set[Operation] = set()
+        """Every op between the scores and the weights."""
 
     def above(self, weights: Placed, keys: Axis) -> Softmax | None:
-        weights = self._before_renaming(weights, may_round=True)
+        weights = self.before_renaming(weights, may_round=True)
         cut = weights.value.owner
         return self._with_sink(cut, weights, keys) if isinstance(cut, cudnn.SliceOp) else self._plain(weights, keys)
 
-    def _before_renaming(self, placed: Placed, may_round: bool) -> Placed:
+    def divided_later(self, powers: Placed, total: Placed, keys: Axis) -> Softmax | None:
+        """For weights that are not normalised, and the sums that the product is then divided by."""
+        powers, total = (self.before_renaming(each, may_round=True) for each in (powers, total))
+        rows = [() if set(axis) <= set(finest(keys)) else axis for axis in map(finest, powers.axes)]
+        is_sum = [*map(finest, total.axes)] == rows and self._is_statistic(total.value, powers, keys, "sum")
+        return self._of_powers(powers, keys, "max") if is_sum else None
+
+    def before_renaming(self, placed: Placed, may_round: bool) -> Placed:
         while isinstance(op := placed.value.owner, cudnn.PointwiseOp | cudnn.BijectiveViewOp):
             if isinstance(op, cudnn.PointwiseOp):
                 rounds = op.mode == "cast" and (op.inputs[0].dtype, op.output.dtype) == (F32, self.dtype)
@@ -51,13 +58,16 @@ class SoftmaxFinder:
             self.passed.add(op)
             scores = Placed(op.operands[0], weights.axes)
             return Softmax(scores, op.safe) if op.safe else Softmax(self._shifted(scores, keys, "max") or scores, False)
-        mode, powers = "logsumexp", weights
         if quotient := self._quotient(weights.value):
-            mode, powers = "max", Placed(quotient[0], weights.axes)
-            if not self._is_statistic(quotient[1], powers, keys, "sum"):
-                return None
+            powers = Placed(quotient[0], weights.axes)
+            return (
+                self._of_powers(powers, keys, "max") if self._is_statistic(quotient[1], powers, keys, "sum") else None
+            )
+        return self._of_powers(weights, keys, "logsumexp")
+
+    def _of_powers(self, powers: Placed, keys: Axis, shift: str) -> Softmax | None:
         exponent = self._operands(powers.value, "exp")
-        scores = self._shifted(Placed(exponent[0], weights.axes), keys, mode) if exponent else None
+        scores = self._shifted(Placed(exponent[0], powers.axes), keys, shift) if exponent else None
         return Softmax(scores, False) if scores else None
 
     def _quotient(self, value: SSAValue) -> tuple[SSAValue, ...]:
@@ -109,10 +119,10 @@ class SoftmaxFinder:
         self.passed.add(cut)
         columns = (Factor(count + 1),)
         wider = _with_axis(cut.operands[0], weights, axis, columns)
-        found = self._plain(self._before_renaming(wider, may_round=True), columns)
+        found = self._plain(self.before_renaming(wider, may_round=True), columns)
         if found is None:
             return None
-        joined = self._before_renaming(found.scores, may_round=False)
+        joined = self.before_renaming(found.scores, may_round=False)
         op, axis = joined.value.owner, _place_of(columns, joined)
         if isinstance(op, cudnn.ConcatenateOp) and op.axis == axis and len(op.operands) == 2:
             scores, column = reversed(op.operands) if start else op.operands
