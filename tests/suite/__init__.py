@@ -1,6 +1,6 @@
 """The numerical suite: cases that every engine runs, and the contract that judges them."""
 
-from . import attention, chains, elementwise, flash, fusions, narrow, ordering, products, rows, windows
+from . import attention, chains, elementwise, flash, flex, fusions, narrow, ordering, products, rows, windows
 from .cases import CASES
 
 __all__ = [
@@ -9,6 +9,7 @@ __all__ = [
     "chains",
     "elementwise",
     "flash",
+    "flex",
     "fusions",
     "narrow",
     "ordering",
