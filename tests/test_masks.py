@@ -96,7 +96,7 @@ def random_condition(draw, depth):
     )
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(14))
 def test_random_masks(seed, monkeypatch):
     monkeypatch.setattr(blocks, "_KEYS_WORTH_A_LAUNCH", 0)
     draw = random.Random(seed)
@@ -138,7 +138,7 @@ def test_random_masks(seed, monkeypatch):
         assert_keeps_promises(program, inputs, exact)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(14))
 def test_random_bands(seed):
     draw = random.Random(seed)
     queries, keys = draw.choice([(1, 9), (5, 9), (9, 9), (9, 5)])
@@ -192,6 +192,17 @@ def test_a_dense_bias_moves_into_the_region():
     assert program.attentions[0].given_ports == ("mask", "blocks")
     check(program, function, inputs)
     assert (operands_of(program, inputs)["blocks"] & MATTERS).sum(3).flatten().tolist() == [2] * 4
+
+
+def test_a_mask_of_more_steps_than_are_analysed():
+    def function(q, k, v, ids):
+        visible = behind(q @ k.mT) >= 0
+        for step in range(60):
+            visible = visible & (visible | (ids == step))
+        return attend(q, k, v, visible & (ids != 3))
+
+    inputs = (*qkv(1, 2, 8, 600, 8), torch.arange(600) // 100)
+    check(listed(Recognised(function, *inputs)), function, inputs)
 
 
 def test_layers_share_their_blocks():

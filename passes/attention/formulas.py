@@ -12,7 +12,8 @@ from ...dialects.sizes import Expr, Index, Max, Size, Sizes, Symbol, at_least
 from ...dialects.tensor import tensor_of
 from .numbers import SIGNIFICAND_BITS, number_in
 
-_MOST_STEPS = 64
+_POSITION = "#a"
+_MOST_STEPS = 32
 _LONGEST = 2**27
 """A run-time size is taken to be below this, so that sums of a few positions fit in 32 bits."""
 
@@ -33,16 +34,20 @@ OPPOSITE = {"lt": "ge", "ge": "lt", "le": "gt", "gt": "le", "eq": "ne", "ne": "e
 
 def point_in(shape: Sizes) -> Sizes:
     """Any one element."""
-    return tuple(0 if size == 1 else sizes.of(Index(str(axis), size)) for axis, size in enumerate(shape))
+    return tuple(0 if size == 1 else sizes.of(Index(f"{_POSITION}{axis}", size)) for axis, size in enumerate(shape))
+
+
+def _axis_of(position: Index) -> int:
+    return int(position.name.removeprefix(_POSITION))
 
 
 def moved_to(formula: Size, index: Sizes) -> Size:
     """A formula over `point_in`, at another element."""
-    return sizes.substitute(formula, lambda leaf: index[int(leaf.name)] if isinstance(leaf, Index) else None)
+    return sizes.substitute(formula, lambda leaf: index[_axis_of(leaf)] if isinstance(leaf, Index) else None)
 
 
 def axes_in(*formulas: Size) -> set[int]:
-    return {int(leaf.name) for formula in formulas for leaf in sizes.leaves(formula) if isinstance(leaf, Index)}
+    return {_axis_of(leaf) for formula in formulas for leaf in sizes.leaves(formula) if isinstance(leaf, Index)}
 
 
 def linear_parts(formula: Size, rank: int) -> tuple[list[int], Size] | None:
@@ -50,7 +55,7 @@ def linear_parts(formula: Size, rank: int) -> tuple[list[int], Size] | None:
     factors, rest = [0] * rank, formula
     for monomial, factor in sizes.terms(formula):
         if len(monomial) == 1 and isinstance(monomial[0], Index):
-            factors[int(monomial[0].name)], rest = factor, rest - sizes.of(monomial[0]) * factor
+            factors[_axis_of(monomial[0])], rest = factor, rest - sizes.of(monomial[0]) * factor
     return None if sizes.has_index(rest) else (factors, rest)
 
 

@@ -33,7 +33,7 @@ def with_analysed_masks(b: GraphBuilder, op: cudnn.SdpaOp, formulas: Formulas) -
     """An op that means the same. None if there is nothing to analyse."""
     if not has_plain_rows(op) or op.port("blocks") or not (op.regions or op.port("bias") or op.port("mask")):
         return None
-    if (last := read_region(b, op)) is None:
+    if op.dropout or (last := read_region(b, op)) is None:  # only cuDNN draws dropout, and may refuse another form
         return None
     reader, band = Terms(Conditions(Operands(b, formulas))), Band.of(op)
     base, terms = reader.peeled(last)

@@ -14,7 +14,7 @@ from .formulas import Formulas, axes_in, point_in
 from .numbers import number_in
 from .scores import ONE
 
-_MOST_OPENED = 128
+_MOST_OPENED = 96
 """For one attention, which keeps the pass linear in the size of the graph."""
 
 
