@@ -1,4 +1,4 @@
-// RUN: cudnn-opt %s --split-input-file -p 'infer-shapes,gate{prefer=cudnn}' | filecheck %s
+// RUN: cudnn-opt %s --split-input-file -p 'apply-defaults{target=sm80},infer-shapes,gate' | filecheck %s
 
 // cuDNN adds a bias where the op selects a fill, and gives zeros where a softmax gives NaN.
 
