@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from ...dialects import cudnn
-from ...dialects.backend import DATA_TYPES, POINTWISE_MODES
+from ...dialects.backend import DATA_TYPES
 from ...dialects.dtypes import BOOL, F32, I32
 from ...dialects.scalar import ONE_PASS
 from ...dialects.sizes import divisor
 from ...dialects.target import Target
 from ...dialects.tensor import Tensor, axis_order, packed_strides, same_layout, tensor_of
 from .errata import known_faults
-from .limits import LIMITS, misaligned_rows, unmet
+from .limits import LIMITS, has_pointwise_form, misaligned_rows, unmet
 
 LARGEST_RANK = 8
 MOST_OPS = 250
@@ -60,7 +60,7 @@ def _objections_to_form(op: Operation) -> Iterator[str]:
     elif isinstance(op, cudnn.ReduceOp) and op.mode in ONE_PASS:
         yield f"has no {op.mode}"
     elif isinstance(op, cudnn.PointwiseOp):
-        if op.mode not in POINTWISE_MODES or (op.mode.startswith("bitwise") and op.compute_dtype != BOOL):
+        if not has_pointwise_form(op):
             yield f"has no {op.mode} in {op.compute_dtype}"
         elif op.output.dtype.kind == "int" and not op.saturate and op.mode == "cast":
             yield "saturates where the graph wraps"
