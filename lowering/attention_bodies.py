@@ -224,7 +224,7 @@ class AttentionBodies:
         if "q_lengths" in self.ports:
             is_inside = f("lt", self.b.iota(shape[2], 2, 4), self.ports["q_lengths"], compute=I64)
             factor, stats = f("where", is_inside, factor, 0.0), f("where", is_inside, stats, -math.inf)
-        if (result := op.named_results.get("stats")) in self.results:
+        if (result := op.named_results.get("stats")) and result in self.results:
             self._store(elements, "stats", result, (*elements.body.indices, 0), elements.own(stats))
         return elements.body.finish(elements.own(factor))
 

@@ -38,7 +38,7 @@ def lower_attention(dispatch: DispatchOp, target: Target) -> Lowered:
     dispatch.require(all(divisor(g) % given["pack"] == 0 for g in groups), "'pack' divides the heads that share keys")
     staged, dense = _staged_operand(op, given["pack"]) if given["staged"] else (None, None)
     tiling = replace(form_of(op, target), **given | {"staged": bool(staged)})
-    tiling = tiling if "stages" in given else tiling.with_most_stages()
+    tiling = tiling if "stages" in given else tiling.with_most_stages(streams=hint(_tiles(op, tiling)) == 1)
 
     matrices = [*op.operands[:3], *([views_above(staged)[0]] if staged else [])]
     leading = [value.index for value in matrices if isinstance(value, BlockArgument)]
@@ -106,7 +106,7 @@ def _splits(op: cudnn.SdpaOp, tiling: AttentionTiling, most: int) -> tuple[Size,
     batch, heads, queries, _ = op.score_shape
     jobs = batch * (heads // tiling.pack) * _tiles(op, tiling)
     most_jobs = hint(jobs) * most
-    parts = minimum(batch * heads * queries * most, most_jobs * tiling.cluster * tiling.groups * GROUP_ROWS)
+    parts = minimum(batch * heads * queries * most, most_jobs * tiling.groups * GROUP_ROWS)
     return maximum(minimum(most_jobs // jobs, most), 1), [Tensor((parts * (tiling.width + PART_WORDS),), F32, (1,))]
 
 

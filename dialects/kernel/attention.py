@@ -24,6 +24,7 @@ PART_WORDS = 4
 NOTES, NOTE_WORDS = 16, 12
 MOST_STAGES = 8
 _BARRIER_BYTES = 16
+_STREAMED_BYTES = 96 * 1024
 _WORKING_REGISTERS = 26
 
 
@@ -42,7 +43,6 @@ class AttentionTiling:
     q_stages: int = 1
     holds_q: bool = False
     pingpong: bool = False
-    cluster: int = 1
     staged: bool = False
 
     @property
@@ -59,8 +59,8 @@ class AttentionTiling:
 
     @property
     def positions(self) -> int:
-        """Of a tile, which the blocks of a cluster share."""
-        return self.group_positions * self.groups * self.cluster
+        """Of a tile."""
+        return self.group_positions * self.groups
 
     @property
     def stage_bytes(self) -> int:
@@ -85,29 +85,26 @@ class AttentionTiling:
         in_pairs = self.tile_n * (1 + self.staged) + self.holds_q * self.tile_depth
         return self.registers - _WORKING_REGISTERS - (self.tile_n + self.tile_width) // 2 - in_pairs // 4
 
-    def with_most_stages(self) -> "AttentionTiling":
-        deeper = (replace(self, stages=stages) for stages in range(MOST_STAGES, 1, -1))
-        return next(
-            (each for each in deeper if each.shared_bytes <= SHARED_BYTES[self.family]), replace(self, stages=2)
-        )
+    def with_most_stages(self, streams: bool = False) -> "AttentionTiling":
+        """Keys that are read only once come faster with fewer of them under way."""
+        most = min(_STREAMED_BYTES // self.stage_bytes, MOST_STAGES) if streams else MOST_STAGES
+        *deeper, least = (replace(self, stages=stages) for stages in range(max(most, 2), 1, -1))
+        return next((each for each in deeper if each.shared_bytes <= SHARED_BYTES[self.family]), least)
 
     def problems(self) -> Iterator[str]:
         if max(self.depth, self.width, self.tile_n) > WIDEST or (self.depth | self.width) % RESULT_LANES:
             yield f"'depth', 'width' and 'tile_n' go up to {WIDEST}, and the first two in steps of {RESULT_LANES}"
         if self.tile_n % (SPAN if self.staged else 16):
             yield f"'tile_n' is a multiple of 16, and of {SPAN} with 'staged'"
-        if self.groups > MOST_GROUPS or self.pack > GROUP_ROWS or self.cluster > 2:
-            yield f"'groups' goes up to {MOST_GROUPS}, 'pack' to {GROUP_ROWS} and 'cluster' to 2"
+        if self.groups > MOST_GROUPS or self.pack > GROUP_ROWS:
+            yield f"'groups' goes up to {MOST_GROUPS}, and 'pack' to {GROUP_ROWS}"
         elif self.spare_registers < 0:
             yield f"a thread has {self.registers} registers, and would need {-self.spare_registers} more"
         if self.pingpong and (self.family != "sm90" or self.groups == 1):
             yield "'pingpong' is for sm90, with several groups"
-        if self.cluster > 1 and self.family == "sm120":
-            yield "sm120 has no 'cluster'"
         if not 2 <= self.stages <= MOST_STAGES or self.shared_bytes > SHARED_BYTES[self.family]:
-            yield (
-                f"needs 2 to {MOST_STAGES} stages, and {self.shared_bytes} bytes must fit in {SHARED_BYTES[self.family]}"
-            )
+            room = SHARED_BYTES[self.family]
+            yield f"needs 2 to {MOST_STAGES} stages, and {self.shared_bytes} bytes must fit in {room}"
 
 
 class AttentionOp(KernelOp):
@@ -144,7 +141,6 @@ class AttentionOp(KernelOp):
     """Whether the queries stay in registers."""
     pingpong = Param(FLAG, False)
     """Whether the groups take turns at the tensor cores."""
-    cluster = Param(POSITIVE, 1)
     staged = Param(FLAG, False)
     split_lanes = Param(NATURAL, 0)
     """How many threads add up one element's parts, where `splits` blocks share a tile's keys."""
@@ -203,7 +199,6 @@ class AttentionOp(KernelOp):
         self.require(len(self.example) in (0, self.sizes), "'example' has a number for each size")
         self.require(self.scale > 0, "'scale' is above 0")
         self.require(self.split_lanes == 0 or WARP % self.split_lanes == 0, f"'split_lanes' divides {WARP}")
-        self.require(not self.counts or self.cluster == 1, "'counts' takes no cluster")
         pages = self.clipped and self.page % PAGE_ROWS == self.tile_n % (self.page or 1) == 0
         self.require(
             not self.page or pages, f"'page' needs 'clipped', is a multiple of {PAGE_ROWS} and divides 'tile_n'"
@@ -223,6 +218,6 @@ class AttentionOp(KernelOp):
             ("row", 3, [builtin.f32] * 2, [F32]),
             ("epilogue", 4, [*result], []),
         ):
-            self.check_body(self.body(name), indices, extra, yields)
+            self.check_body(self.body(name), indices, [*extra], yields)
             stores = any(isinstance(op, scalar.StoreOp) for op in self.body(name).ops)
             self.require(name in ("row", "epilogue") or not stores, "only 'row' and 'epilogue' store")

@@ -1,7 +1,7 @@
 """Attention. One warp decides which tiles of keys each tile of queries visits, and the warpgroups follow its notes.
 
 A step multiplies the queries by one tile of keys, and the weights of the step before by their values. Steps run on from
-one tile of queries to the next, so a short sequence leaves no gap. While one group weighs, another has the tensor cores.
+one tile of queries to the next, so short sequences leave no gap. While one group weighs, another has the tensor cores.
 """
 
 from collections.abc import Sequence
@@ -30,11 +30,10 @@ class AttentionTemplate(Template):
     def host(self, addresses: Sequence[Int64], sizes: Sequence[Int64], sm_count: Int32) -> Launch:
         op = self.op
         return Launch(
-            Schedule(op, sizes).clusters(sm_count) * op.cluster,
+            Schedule(op, sizes).blocks(sm_count),
             (op.groups + 1) * GROUP_THREADS,
             extra=([matrix.describe(addresses) for matrix in matrices_of(op, sizes)],),
             shared_bytes=op.tiling.shared_bytes,
-            cluster=op.cluster,
             blocks_per_sm=1,
             cleared=addresses[-1:] if op.counts else (),
             finish=(joining_blocks(op, sizes), JOINING_THREADS) if op.split_lanes else None,
@@ -49,7 +48,7 @@ class AttentionTemplate(Template):
         for number, ring in enumerate((block.ring, block.q_ring), 1):
             with when(block.warp == number):
                 ring.initialise()
-        block.synchronise()
+        cute.arch.sync_threads()
         self.await_previous_kernel()
 
         def feed() -> None:

@@ -12,7 +12,7 @@ from .attention_matrices import matrices_of
 from .chain_products import Placed
 from .evaluator import Evaluator
 from .ring import Ring
-from .tracing import SHARED, Memory, Value, pack, scalar_type, synchronise, unpack
+from .tracing import SHARED, Memory, Value, pack, scalar_type, unpack
 from .warpgroups import GROUP_WARPS
 
 STARTS, MASKED, EDGE, STOPS = 1, 2, 4, 8
@@ -26,7 +26,7 @@ class Note(NamedTuple):
     batch: Int32
     head: Int32
     top: Int32
-    """The position of the block's first query."""
+    """The position of the tile's first query."""
     keys: Int32
     left: Int32
     right: Int32
@@ -44,15 +44,12 @@ class Block:
             self.placed.append(Placed(factor, free))
             free += factor.stage_bytes * factor.stages
         barriers, warps = cute.recast_ptr(free, dtype=Int64), op.groups * GROUP_WARPS
-        self.ring = Ring(barriers, op.stages, warps * op.cluster, op.cluster)
+        self.ring = Ring(barriers, op.stages, warps, 1)
         self.q_ring = Ring(barriers + 2 * op.stages, op.q_stages, warps, 1)
         self._notes = Int32((barriers + 2 * (op.stages + op.q_stages)).toint())
 
     def body(self, name: str) -> Evaluator:
         return Evaluator(self.op, self.op.body(name), self.addresses, self.sizes)
-
-    def synchronise(self) -> None:
-        synchronise(self.op.cluster, relaxed=True)
 
     def _note_at(self, step: Value) -> Memory:
         """There are more notes than stages, so those of a step and of the one before outlast its release."""

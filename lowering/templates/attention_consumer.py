@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 
-from cutlass import Boolean, Int32, Int64, cute
+from cutlass import Int32, Int64, cute
 
 from ...dialects.tensor import VECTOR_BYTES
-from .attention_block import MASKED, STARTS, STOPS, Block
+from .attention_block import EDGE, MASKED, STARTS, STOPS, Block
 from .attention_results import TileResults
 from .attention_rows import Rows
 from .attention_scores import Scores
 from .attention_softmax import Softmax
 from .chain_products import Products
 from .ring import Position
-from .tracing import SHARED, Memory, Value, Variable, lesser, pack, raw, repeat, scalar_type, when
+from .tracing import SHARED, Memory, Value, Variable, either, lesser, pack, raw, repeat, scalar_type, when
 from .warpgroups import GROUP_THREADS, Turns
 
 
@@ -31,7 +31,7 @@ class Consumer:
 
     def run(self) -> None:
         self.turns.begin()
-        repeat([Int32(0), Int32(STARTS), *Position.first()], self._step)
+        repeat([Int32(0), Int32(STARTS), *Position.first()], self._step, lambda *_: self.softmax.mend())
 
     def _step(self, step: Int32, before: Int32, stage: Int32, phase: Int32) -> Sequence[Value]:
         """`before` holds the flags of the step before."""
@@ -44,19 +44,33 @@ class Consumer:
         if not self.op.does_nothing("present"):
             with when((before & MASKED) != 0):
                 self._clear_absent_values(step - 1, stage)
+        modify = self.scores.prepare(step, stage)
         with self.turns.own():
             products.start(stage, stage, self._own_queries(), adds=(before & STARTS) == 0)
-        with self.scores.modified(step, stage):
-            products.wait()
-            block.ring.release(stage)
-        with when(((flags & (STARTS | STOPS)) != 0) & (step > 0)):
-            self.results.write(block.read(step - 1), self.softmax.outcome())
-        with when(starts):
-            self.results.prefetch(step)
-        with when(goes_on):
-            self.scores.hide(step, flags)
-            self.softmax.weigh(Boolean(starts))
+        products.wait()
+        block.ring.release(stage)
+
+        def plain() -> None:
+            """In one run, so that other instructions fill the waits for the exponentials."""
+            modify()
+            self.softmax.try_peaks()
+
+        def eventful() -> None:
+            modify()
+            with when(((flags & (STARTS | STOPS)) != 0) & (step > 0)):
+                self.results.write(block.read(step - 1), self.softmax.outcome())
+            with when(goes_on):
+                self.scores.hide(step, flags)
+                with when(starts):
+                    self.results.prefetch(step)
+                    self.softmax.begin()
+                self.softmax.try_peaks()
+
+        either((flags & self._events()) == 0, plain, eventful)
         return goes_on, step + 1, flags, *block.ring.next(at)
+
+    def _events(self) -> int:
+        return STARTS | STOPS | EDGE | (0 if self.op.does_nothing("mask") else MASKED)
 
     def _own_queries(self) -> Int32:
         return self.q_at[0].get() * self.op.groups + self.rows.group

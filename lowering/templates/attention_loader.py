@@ -12,9 +12,8 @@ from ...dialects.cudnn.attention import CELL, IS_MASKED, MATTERS
 from ...dialects.kernel import WARP
 from .attention_block import EDGE, MASKED, STARTS, STOPS, Block, Note
 from .attention_schedule import Job, Schedule
-from .evaluator import Point
+from .evaluator import Lanes, Point
 from .ring import Position
-from .streaming import evict_first_if
 from .tracing import Value, Variable, ceil_div, choose, greater, lesser, loop, ptx, quotient, raw, repeat, when
 
 _Q, _K, _V, _STAGED = range(4)
@@ -26,19 +25,16 @@ class Loader:
     def __init__(self, block: Block, described: Sequence[tuple[Any, Any]]) -> None:
         self.op, self.block, self.described = block.op, block, described
         self.schedule, self.lane = Schedule(block.op, block.sizes), Int32(cute.arch.lane_idx())
-        self.rank = Int32(cute.arch.block_idx()[0]) & (self.op.cluster - 1)
         self.steps, self.tiles = Variable(Int32(0)), Variable(Int32(0))
         self.has_cells = not self.op.does_nothing("cells")
-        op = self.op
-        self.is_aligned = op.whole or op.page or self.has_cells
+        self.is_aligned = self.op.whole or self.op.page or self.has_cells
 
     def run(self) -> None:
         block = self.block
         self.schedule.each_job(block.addresses[-1], self._job)
         last = self.steps.get()
         previous = Note(*(choose(last > 0, word, 0) for word in block.read(last - 1)))
-        self._step(previous._replace(flags=Int32(STOPS)), has_keys=False)
-        block.ring.drain(block.ring.skip(Position.first(), last + 1))
+        self._open(previous._replace(flags=Int32(STOPS)), 0)
 
     def _job(self, job: Job) -> None:
         """Without any key to see, it visits one tile past their end."""
@@ -49,7 +45,6 @@ class Loader:
         multiple = op.tile_n if self.is_aligned else _KEY_MULTIPLE
         first = quotient(first, multiple) * multiple + job.split * op.tile_n
         end, stride = choose(job.top < queries, end, 0), splits * op.tile_n
-        top = job.top + self.rank * (op.tiling.positions // op.cluster)
         started = self.steps.get()
 
         def scan(start: Int32) -> Sequence[Value]:
@@ -67,7 +62,7 @@ class Loader:
                 is_cut = (last >= keys) | (last > job.top + right) | (key < bottom - left)
                 flags = choose(self.steps.get() == started, STARTS, 0) | choose(is_cut, EDGE, 0)
                 flags |= choose((masked & lowest) != 0, MASKED, 0)
-                self._step(Note(flags, key, job.batch, job.head, top, keys, left, right, queries, job.split))
+                self._step(Note(flags, key, job.batch, job.head, job.top, keys, left, right, queries, job.split))
                 return rest != lowest, rest ^ lowest
 
             with when((wanted != 0) | is_idle):
@@ -91,29 +86,41 @@ class Loader:
         cells = product(heads, touched(job.top, positions, queries), touched(key, op.tile_n, keys))
         return reduce(or_, (Int32(*body.yields(Int64(job.batch), Int64(job.head + h), *cell)) for h, *cell in cells))
 
-    def _step(self, note: Note, has_keys: bool = True) -> None:
-        op, block, step = self.op, self.block, self.steps.get()
+    def _open(self, note: Note, size: Value) -> Position:
+        """Starts a step with the values of the one before. So many more bytes will follow."""
+        block, step = self.block, self.steps.get()
         at = block.ring.skip(Position.first(), step)
-        k_bytes, v_bytes = (block.matrices[each].factor.stage_bytes for each in (_K, _V))
-        arriving = choose(step > 0, v_bytes, 0) + k_bytes * has_keys
-        if stages_operand := op.staged and has_keys:
-            is_new = self._changes_staged(step, note)
-            arriving += choose(is_new, op.groups * block.matrices[_STAGED].box_bytes, 0)
         block.ring.await_empty(at)
         block.write(step, note)
-        block.ring.expect(at, arriving)
-        if has_keys:
-            with when(self.rank == 0 if op.cluster > 1 else True):
-                self._load_by_key(_K, note, at)
-        with when((step > 0) & (self.rank == op.cluster - 1)):
+        block.ring.expect(at, choose(step > 0, block.matrices[_V].factor.stage_bytes, 0) + size)
+        with when(step > 0):
             self._load_by_key(_V, block.read(step - 1), at)
-        if stages_operand:
-            with when(is_new):  # pyright: ignore[reportPossiblyUnboundVariable]
-                self._load_by_query(_STAGED, note, at.stage, block.ring.full + at.stage, note.key)
-        if has_keys:
-            with when((note.flags & STARTS) != 0):
-                self._load_queries(note)
         self.steps.set(step + 1)
+        return at
+
+    def _step(self, note: Note) -> None:
+        op, block = self.op, self.block
+        is_new = self._changes_staged(self.steps.get(), note) if op.staged else False
+        staged_bytes = choose(is_new, op.groups * block.matrices[-1].box_bytes, 0)
+        at = self._open(note, block.matrices[_K].factor.stage_bytes + staged_bytes)
+        self._load_by_key(_K, note, at)
+        if op.staged:
+            with when(is_new):
+                self._load_by_query(_STAGED, note, at.stage, block.ring.full + at.stage, note.key)
+        with when((note.flags & STARTS) != 0):
+            self._load_queries(note)
+        self._prefetch(note)
+
+    def _prefetch(self, note: Note) -> None:
+        """Brings what the step's bodies will load for each key into L1."""
+        op = self.op
+        key = lesser(note.key + lesser(self.lane * _KEY_MULTIPLE, op.tile_n - 1), Int32(self.block.sizes[3]) - 1)
+        point = Point((raw(Int64(note.batch)), raw(Int64(note.head)), None, Lanes(raw(Int64(key)), 1)))
+        for name, is_run in (("score", True), ("mask", (note.flags & MASKED) != 0)):
+            body = self.block.body(name)
+            if loads := [load for load in body.plain_loads if body.needs[load.result][-2:] in ((3,), (0, 3), (1, 3))]:
+                with when(is_run):
+                    body.prefetch(loads, [point], "L1")
 
     def _changes_staged(self, step: Int32, note: Note) -> Boolean:
         """Whether the stage holds another part of the staged operand."""
@@ -135,7 +142,7 @@ class Loader:
             corner = self._corner(buffer, note, note.head, note.top + group * matrix.rows, note.queries)
             address = self.block.placed[buffer].address(stage * self.op.groups + group)
             with cute.arch.elect_one():
-                matrix.load(self.described[buffer], address, corner, barrier, evict_first_if(buffer == _Q), column)
+                matrix.load(self.described[buffer], address, corner, barrier, column)
             return []
 
         loop(0, Int32(self.op.groups), 1, [], load)
@@ -146,10 +153,9 @@ class Loader:
         line = self.lane * op.page if op.page else Int32(0)
         corner = self._corner(buffer, note, quotient(note.head, group), note.key + line, note.keys)
         address = self.block.placed[buffer].address(at.stage) + line * matrix.factor.panel_bytes
-        policy = evict_first_if((self.schedule.tiles == 1) & (group == op.pack) & (matrix.strides[0] != 0))
         with when(line < op.tile_n) if op.page else cute.arch.elect_one():
             barrier = self.block.ring.full + at.stage
-            matrix.load(self.described[buffer], address, corner, barrier, policy, blocks=op.cluster)
+            matrix.load(self.described[buffer], address, corner, barrier)
 
     def _corner(self, buffer: int, note: Note, head: Int32, row: Int32, length: Int32) -> list[Int32]:
         matrix = self.block.matrices[buffer]

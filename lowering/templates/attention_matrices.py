@@ -64,21 +64,13 @@ class Matrix:
         return [choose(self.strides[1] == 0, 0, head), self.rows - count, Int32(end >> 4)]
 
     def load(
-        self,
-        described: tuple[Any, Any],
-        address: Int32,
-        corner: Sequence[Int32],
-        barrier: Any,
-        policy: Value,
-        column: Value = 0,
-        blocks: int = 1,
+        self, described: tuple[Any, Any], address: Int32, corner: Sequence[Int32], barrier: Any, column: Value = 0
     ) -> None:
-        """In one thread. The box goes to the same place in so many `blocks` of the cluster."""
+        """In one thread."""
         (atom, tensor), factor = described, self.factor
         order = [stride.mode[0] for stride in tensor.stride]
         name = "cp.async.bulk.tensor.4d.shared::cluster.global.tile.mbarrier::complete_tx::bytes"
-        name, mask = (f"{name}.multicast::cluster", f"{2**blocks - 1}, ") if blocks > 1 else (name, "")
-        text = f"{name}.L2::cache_hint [$0], [$1, {{$2, $3, $4, $5}}], [$6], {mask}$7;"
+        text = f"{name} [$0], [$1, {{$2, $3, $4, $5}}], [$6];"
         for start in range(0, factor.stage_bytes // factor.lines, factor.panel_bytes):
             place = [Int32(column + start // factor.dtype.bytes), *corner]
             operands = (
@@ -86,7 +78,7 @@ class Matrix:
                 descriptor_address(atom),
                 *(place[order.index(n)] for n in range(4)),
             )
-            ptx(text, "r,l,r,r,r,r,r,l,~{memory}", None, *operands, Int32(barrier.toint()), policy)
+            ptx(text, "r,l,r,r,r,r,r,~{memory}", None, *operands, Int32(barrier.toint()))
 
 
 def matrices_of(op: kernel.AttentionOp, sizes: Sequence[Int64]) -> list[Matrix]:
@@ -118,6 +110,6 @@ def matrices_of(op: kernel.AttentionOp, sizes: Sequence[Int64]) -> list[Matrix]:
         (Factor(op.buffers[3], GROUP_ROWS, op.tile_n, True, op.stages * op.groups), by_query, keys, heads, queries),
     ]
     return [
-        Matrix(n, factor, *box, (columns, own, rows, batch), sizes[op.strides_of(n)], op.clipped and n < 3)
+        Matrix(n, factor, box[0], box[1], (columns, own, rows, batch), sizes[op.strides_of(n)], op.clipped and n < 3)
         for n, (factor, box, columns, own, rows) in zip(op.matrices, forms, strict=False)
     ]

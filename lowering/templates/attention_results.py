@@ -9,7 +9,7 @@ from operator import add
 
 from cutlass import Float32, Int32, Int64, cute
 
-from ...dialects import kernel, scalar
+from ...dialects import kernel
 from ...dialects.kernel.attention import PART_WORDS, RESULT_LANES
 from ...dialects.kernel.chain import SPAN
 from .attention_block import Block, Note
@@ -31,7 +31,6 @@ from .tracing import (
     llvm,
     loop,
     pack,
-    ptx,
     raw,
     scalar_type,
     unpack,
@@ -95,14 +94,10 @@ class TileResults:
     def prefetch(self, step: Int32) -> None:
         """Brings what the epilogue will load for this step's queries into L2."""
         body = self.block.body("epilogue")
-        if any(isinstance(inner, scalar.CheckOp) for inner in self.op.body("epilogue").ops):
-            return
-        loads = [load for load in body.loads if load.access == "vector" and 2 in body.needs[load.result]]
-        for query in self.rows.queries(self.block.read(step)) if loads else ():
-            for columns, _ in self._spans():
-                for load in loads:
-                    offset = body.value(load.operands[0], Point((*query.indices, columns)).first_lane)
-                    ptx("prefetch.global.L2 [$0];", "l", None, body.memory[load.buffer].address(offset))
+        if loads := [load for load in body.plain_loads if load.access == "vector" and 2 in body.needs[load.result]]:
+            queries = self.rows.queries(self.block.read(step))
+            points = [Point((*query.indices, columns)) for query in queries for columns, _ in self._spans()]
+            body.prefetch(loads, points, "L1")
 
     def _spans(self) -> list[tuple[Lanes, Value]]:
         """The thread's eight columns of each span, and whether they are inside the row."""

@@ -28,10 +28,9 @@ class Schedule:
         self.units = batch * self.packs
         self.jobs = self.units * self.tiles * self.splits
 
-    def clusters(self, sm_count: Int32) -> Int32:
+    def blocks(self, sm_count: Int32) -> Int32:
         """A multiple of `period` gives a block the same heads and queries in every round."""
-        room = quotient(sm_count, self.op.cluster)
-        return lesser(self.jobs, room - choose(room > self.period, divide(room, self.period)[1], 0))
+        return lesser(self.jobs, sm_count - choose(sm_count > self.period, divide(sm_count, self.period)[1], 0))
 
     def job(self, number: Int32) -> Job:
         """Where tiles differ in length, the last section ends with its shortest, and the others turn about."""
@@ -51,7 +50,7 @@ class Schedule:
     def each_job(self, counter: Int64, body: Callable[[Job], None]) -> None:
         """In one warp. Without a counter, rounds of uneven jobs go to and fro, so that all blocks get equal sums."""
         op = self.op
-        own, count = (quotient(Int32(each()[0]), op.cluster) for each in (cute.arch.block_idx, cute.arch.grid_dim))
+        own, count = (Int32(each()[0]) for each in (cute.arch.block_idx, cute.arch.grid_dim))
 
         def take(number: Int32, step: Int32) -> Sequence[Value]:
             drawn = _draw(counter) if op.counts else None

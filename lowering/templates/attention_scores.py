@@ -1,8 +1,7 @@
 """What happens to a step's scores before they are weighed: the user's functions, and the bounds."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cutlass import Float32, Int32, Int64
@@ -25,19 +24,21 @@ class Scores:
     def __init__(self, block: Block, rows: Rows, held: Any) -> None:
         self.op, self.block, self.rows, self.held = block.op, block, rows, held
 
-    @contextmanager
-    def modified(self, step: Int32, stage: Int32) -> Iterator[None]:
-        """Starts the loads, while the caller waits for the scores within."""
+    def prepare(self, step: Int32, stage: Int32) -> Callable[[], None]:
+        """Starts the loads of `score`. What it returns applies that body, in whichever branch."""
         if self.op.does_nothing("score"):
-            yield
-            return
+            return lambda: None
         body, note = self.block.body("score"), self.block.read(step)
         places = self._places(self.rows.queries(note), note.key)
         staged = [self._staged(stage)] if self.op.staged else []
-        if self._loaded_words(body) <= self.op.tiling.spare_registers + self.op.tile_n // 8:
+        if self._loaded_words(body) <= self.op.tiling.spare_registers:
             body.preload([Point(place) for place in places])
-        yield
-        self._apply(body, places, *staged)
+
+        def modify() -> None:
+            with body.scope():
+                self._apply(body, places, *staged)
+
+        return modify
 
     def hide(self, step: Int32, flags: Int32) -> None:
         if not self.op.does_nothing("mask"):

@@ -1,7 +1,7 @@
 """The softmax of a row whose scores come a tile at a time.
 
-Any `peak` would do, as long as no weight overflows and not all underflow. So only a row's first tile looks for its
-largest score. Later ones keep that peak, and do their work again if their weights turn out too large.
+Any `peak` would do, as long as no weight overflows and not all underflow. So a row takes one of its first scores
+for its peak and keeps it. Only a tile whose weights turn out too large looks for its largest score, and weighs again.
 """
 
 import math
@@ -48,46 +48,52 @@ class Softmax:
         self.op, self.rows, self.products, self.scores = op, rows, products, products.hidden[0]
         self.peaks, self.totals, self.offsets = ([Variable(Float32(0)) for _ in range(2)] for _ in range(3))
         """For each row. A total is this thread's part; an offset of infinity makes every tile look for a peak."""
+        self._has_failed = Variable(Boolean(False))
 
-    def weigh(self, starts: Boolean) -> None:
-        """Makes the second product's left factor of the scores."""
-        needs_peaks = Variable(starts)
-        with when(~starts):
-            needs_peaks.set(self._try_old_peaks())
-        with when(needs_peaks.get()):
-            self._raise_peaks(starts)
+    def begin(self) -> None:
+        """Of a row's first scores, the outermost stand in for the largest. A bound cuts off only one end."""
+        for row in range(2):
+            scores = self._of_row(row)
+            self._set_peak(row, across_lanes(larger, tree(larger, [*scores[:2], *scores[-2:]]), QUAD))
+            self.totals[row].set(0)
+
+    def try_peaks(self) -> None:
+        """Makes the second product's left factor of the scores. `mend` must follow."""
+        offsets, limit = [offset.get() for offset in self.offsets], _LARGEST_SUM[self.op.buffers[0]]
+        sums = self._write_weights(lambda row, score: _fma(score, rate_of(self.op), offsets[row]))
+        overflows = (~(own < limit) & self.rows.is_loaded(row) for row, own in enumerate(sums))
+        self._has_failed.set(fails := Boolean(cute.arch.vote_any_sync(reduce(or_, overflows))))
+        for total, own in zip(self.totals, sums, strict=True):
+            total.set(total.get() + Float32(select(fails, Float32(0), own)))
+
+    def mend(self) -> None:
+        with when(self._has_failed.get()):
+            self._raise_peaks()
 
     def outcome(self) -> list[tuple[Float32, Float32]]:
         """The peak and the total of each row."""
         totals = (across_lanes(add, total.get(), QUAD) for total in self.totals)
         return [(peak.get(), total) for peak, total in zip(self.peaks, totals, strict=True)]
 
-    def _try_old_peaks(self) -> Boolean:
-        offsets, limit = [offset.get() for offset in self.offsets], _LARGEST_SUM[self.op.buffers[0]]
-        sums = self._write_weights(lambda row, score: _fma(score, rate_of(self.op), offsets[row]))
-        overflows = (~(own < limit) & self.rows.is_loaded(row) for row, own in enumerate(sums))
-        fails = Boolean(cute.arch.vote_any_sync(reduce(or_, overflows)))
-        for total, own in zip(self.totals, sums, strict=True):
-            total.set(total.get() + Float32(select(fails, Float32(0), own)))
-        return fails
+    def _of_row(self, row: int) -> list[Float32]:
+        return [self.scores[each] for each in range(self.op.tile_n // 2) if each // 2 % 2 == row]
 
-    def _raise_peaks(self, starts: Boolean) -> None:
+    def _set_peak(self, row: int, peak: Float32) -> None:
+        offset = peak * -rate_of(self.op)
+        is_small = (offset < _LARGEST_OFFSET) & (offset > -_LARGEST_OFFSET)
+        self.offsets[row].set(select(is_small, offset, Float32(math.inf)))
+        self.peaks[row].set(peak)
+
+    def _raise_peaks(self) -> None:
         rate, bases, factors = rate_of(self.op), list[Float32](), list[Float32]()
-        for row in range(2):
-            old = Float32(select(starts, Float32(-math.inf), self.peaks[row].get()))
-            scores = [self.scores[each] for each in range(self.op.tile_n // 2) if each // 2 % 2 == row]
-            peak = larger(old, across_lanes(larger, tree(larger, scores), QUAD))
+        for row, old in enumerate([peak.get() for peak in self.peaks]):
+            self._set_peak(row, peak := larger(old, across_lanes(larger, tree(larger, self._of_row(row)), QUAD)))
             bases.append(finite(peak))
             factors.append(exp2((old - bases[row]) * rate))
-            offset = peak * -rate
-            is_small = (offset < _LARGEST_OFFSET) & (offset > -_LARGEST_OFFSET)
-            self.offsets[row].set(select(is_small, offset, Float32(math.inf)))
-            self.peaks[row].set(peak)
         sums = self._write_weights(lambda row, score: (score - bases[row]) * rate)
         for total, factor, own in zip(self.totals, factors, sums, strict=True):
-            total.set(Float32(select(starts, Float32(0), total.get() * factor)) + own)
-        with when(~starts):
-            self.products.scale_sums(factors)
+            total.set(total.get() * factor + own)
+        self.products.scale_sums(factors)
 
     def _write_weights(self, exponent: Callable[[int, Float32], Float32]) -> Sequence[Float32]:
         """Returns each row's sum."""

@@ -15,7 +15,7 @@ from .operands import operands_of
 from .ring import Position, Ring
 from .schedulers import GroupScheduler, Schedule, Scheduler
 from .staging import describe_results
-from .tracing import Value, ceil_div, lesser, synchronise
+from .tracing import Value, ceil_div, lesser
 from .warpgroups import GROUP_WARPS
 
 
@@ -82,7 +82,12 @@ class Block:
             first = first + ceil_div(count - lesser(first, count), step) * step - count
 
     def synchronise(self, relaxed: bool = False) -> None:
-        synchronise(self.op.tiling.cluster, relaxed)
+        """All threads of the cluster."""
+        if self.op.tiling.cluster > 1:
+            cute.arch.cluster_arrive_relaxed() if relaxed else cute.arch.cluster_arrive()
+            cute.arch.cluster_wait()
+        else:
+            cute.arch.sync_threads()
 
 
 class MainLoop:
@@ -96,7 +101,8 @@ class MainLoop:
         """A stage is empty again after `releases` arrivals."""
         op = self.op = block.op
         writers = prologue.THREADS if op.computed else 0
-        self.block, self.ring = block, Ring(block.words(2 * op.stages), op.stages, releases, op.tiling.sharers, writers)
+        sharers = op.tiling.sharers, writers, block.scheduler.first_sharer()
+        self.block, self.ring = block, Ring(block.words(2 * op.stages), op.stages, releases, *sharers)
         self.rings = [self.ring]
 
     def prepare(self) -> None:

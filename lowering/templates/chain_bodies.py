@@ -93,15 +93,11 @@ class WarpRows:
     def prefetch(self, distance: Int32) -> None:
         """Brings what the prologue will load for the rows so far ahead into L2."""
         body = self.prologue
-        if any(isinstance(inner, scalar.CheckOp) for inner in self.op.regions[0].block.ops):
-            return
-        loads = [load for load in body.loads if load.access == "vector" and 0 in body.needs[load.result]]
+        loads = [load for load in body.plain_loads if load.access == "vector" and 0 in body.needs[load.result]]
         for number in self.numbers:
             row = raw(Int64(lesser(number, Int32(self.m) - 1 - distance) + distance))
-            for run in self._spans(self.op.k, self.op.body_lanes[0]):
-                for load in loads:
-                    offset = body.value(load.operands[0], Point((row, run[0].lanes)).first_lane)
-                    tracing.ptx("prefetch.global.L2 [$0];", "l", None, body.memory[load.buffer].address(offset))
+            points = [Point((row, run[0].lanes)) for run in self._spans(self.op.k, self.op.body_lanes[0])]
+            body.prefetch(loads, points, "L2")
 
     def write_rows(self) -> None:
         """The prologue's outcome, as the left factor of the first products."""

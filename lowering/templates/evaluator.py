@@ -109,6 +109,17 @@ class Evaluator:
         for point, load in product(points, by_index):
             self.value(load.result, point)
 
+    @property
+    def plain_loads(self) -> list[scalar.LoadOp]:
+        """Those that may be prefetched anywhere: none, if the body checks an index."""
+        return [] if any(isinstance(value.owner, scalar.CheckOp) for value in self.needs) else self.loads
+
+    def prefetch(self, loads: Sequence[scalar.LoadOp], points: Sequence[Point], level: str) -> None:
+        """Into the cache "L1" or "L2"."""
+        for point, load in product(points, loads):
+            address = self.memory[load.buffer].address(self.value(load.operands[0], point.first_lane))
+            tracing.ptx(f"prefetch.global.{level} [$0];", "l", None, address)
+
     def yields(self, *arguments: Value) -> list[Value]:
         """At one point."""
         point = Point(tuple(map(raw, arguments)))

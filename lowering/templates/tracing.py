@@ -129,15 +129,6 @@ def when(condition: Value) -> Iterator[None]:
         scf.YieldOp([])
 
 
-def synchronise(cluster: int, relaxed: bool = False) -> None:
-    """All threads of a cluster of so many blocks."""
-    if cluster > 1:
-        cute.arch.cluster_arrive_relaxed() if relaxed else cute.arch.cluster_arrive()
-        cute.arch.cluster_wait()
-    else:
-        cute.arch.sync_threads()
-
-
 def either(condition: Value, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
     cutlass.if_generate(condition, then, otherwise)
 
@@ -161,8 +152,13 @@ def loop(
     return like_state(op.results)
 
 
-def repeat(state: Sequence[Value], body: Callable[..., Sequence[Value]]) -> list[Value]:
-    """`again, *state = body(*state)`, at least once. The state is CuTeDSL numbers."""
+def repeat(
+    state: Sequence[Value], body: Callable[..., Sequence[Value]], between: Callable[..., None] = lambda *_: None
+) -> list[Value]:
+    """`again, *state = body(*state)`, at least once, with `between(*state)` before each further time.
+
+    The state is CuTeDSL numbers.
+    """
     kinds, types = [type(each) for each in state], [raw(each).type for each in state]
     op = scf.WhileOp(types, [*map(raw, state)])
     before, after = op.before.blocks.append(*types), op.after.blocks.append(*types)
@@ -170,6 +166,7 @@ def repeat(state: Sequence[Value], body: Callable[..., Sequence[Value]]) -> list
         again, *following = body(*(kind(each) for kind, each in zip(kinds, before.arguments, strict=True)))
         scf.ConditionOp(raw(again), [*map(raw, following)])
     with ir.InsertionPoint(after):
+        between(*(kind(each) for kind, each in zip(kinds, after.arguments, strict=True)))
         scf.YieldOp(after.arguments)
     return [kind(each) for kind, each in zip(kinds, op.results, strict=True)]
 

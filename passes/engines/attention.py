@@ -24,7 +24,7 @@ from .limits import misaligned_rows
 
 ROWS = AlignedRows(fast=(3,), shared=(0,))
 _TILES = (32, 64, 80, 96, 128, 144, 160, 192)
-_KNOBS = ("pack", "groups", "tile_n", "q_stages", "holds_q", "pingpong", "cluster", "staged")
+_KNOBS = ("pack", "groups", "tile_n", "q_stages", "holds_q", "pingpong", "staged")
 _FARTHEST_BYTES = 2**31 * VECTOR_BYTES
 """A clipped tensor's place is a 32-bit coordinate."""
 
@@ -66,8 +66,8 @@ class AttentionEngine(Engine):
         problem, offers = Problem.of(anchor, fused), list[Offer]()
         for tiling in _tilings_for(anchor, target, next(dense_operands(anchor, fused), None)):
             jobs = problem.jobs(tiling)
-            splits = max(min(target.typical_sms // (jobs * tiling.cluster), problem.steps(tiling) // 2), 1)
-            counts = problem.depends_on_data and jobs > target.typical_sms and tiling.cluster == 1
+            splits = max(min(target.typical_sms // jobs, problem.steps(tiling) // 2), 1)
+            counts = problem.depends_on_data and jobs > target.typical_sms
             for count in {1, splits}:
                 knobs = *((name, int(getattr(tiling, name))) for name in _KNOBS), ("splits", count), ("counts", counts)
                 offers.append(Offer(LAUNCH_SECONDS + estimate_seconds(tiling, count, problem, target), knobs))
@@ -127,7 +127,7 @@ def _tilings_for(op: cudnn.SdpaOp, target: Target, dense: SSAValue | None) -> It
     for pack, groups, tile_n in product({fullest, packs[-1]}, range(1, MOST_GROUPS + 1), _TILES):
         if page and tile_n > WARP * math.gcd(page, tile_n):
             continue
-        pingpong = target.family == "sm90" and groups > 1
+        pingpong = target.family == "sm90" and groups > 1 and not dense
         shape = replace(form, pack=pack, groups=groups, tile_n=tile_n, pingpong=pingpong, staged=bool(dense))
         ways = (replace(shape, holds_q=holds, q_stages=q).with_most_stages() for holds, q in _WAYS_OF_QUERIES)
         if able := [each for each in ways if not any(each.problems())]:

@@ -71,7 +71,7 @@ def estimate_seconds(tiling: AttentionTiling, splits: int, problem: Problem, tar
     step = max(groups * max(products, weighing), products + weighing + _STEP_LATENCY, loading)
     step += 0.15 * groups * min(products, weighing)
     jobs, steps = problem.jobs(tiling) * splits, math.ceil(problem.steps(tiling) / splits)
-    rounds = jobs * tiling.cluster / target.typical_sms
+    rounds = jobs / target.typical_sms
     is_uneven = problem.depends_on_data or (problem.is_bounded and 4 * problem.seen > problem.keys > problem.seen + 64)
     longest = math.ceil(problem.keys / tiling.tile_n / splits) if is_uneven else steps
     total = max((rounds if is_uneven else math.ceil(rounds)) * steps, longest)

@@ -47,7 +47,6 @@ TEMPLATE_KNOBS: dict[str, dict[str, Knob]] = {
         "q_stages": Knob("SLABS", 1, 4, 1),
         "holds_q": Knob("RESIDENT", 0, 1, 1),
         "pingpong": Knob("PINGPONG", 0, 1, 1),
-        "cluster": Knob("TILE_CGA_M", 1, 2, 1),
         "staged": Knob("STAGED", 0, 1, 1),
         "splits": Knob("SPLIT_KV", 1, 256, 1),
         "counts": Knob("SCHED_POLICY", 0, 1, 1),

@@ -54,7 +54,6 @@ flash("held", causal, partial(qkv, 2, 4, 333, 333, 128, 2), **tiles(2, 128, 1), 
 flash("shared", causal, partial(qkv, 2, 4, 333, 333, 128, 2), **tiles(2, 80, 0), **WHOLE)
 flash("no_turns", causal, partial(qkv, 2, 4, 333, 333, 64, 2), **tiles(3, 64, 0, 2, pingpong=0), **WHOLE)
 flash("wide_tile", causal, partial(qkv, 2, 4, 333, 333, 64, 2), **tiles(2, 192, 1, 2), **WHOLE)
-flash("cluster", causal, partial(qkv, 2, 4, 333, 333, 128, 2), **tiles(2, 128, 1, cluster=2), **WHOLE)
 flash("many_tiles", causal, partial(qkv, 50, 6, 70, 70, 32), **tiles(1, 32, 1), **WHOLE)
 flash("counted", causal, partial(qkv, 50, 6, 70, 70, 32), **tiles(1, 32, 0), **WHOLE, counts=1)
 flash("pack_of_7", causal, partial(qkv, 1, 14, 100, 100, 64, 2), pack=7)
