@@ -23,6 +23,7 @@ from ..dialects.target import Target, target_of
 from ..runtime import container
 from ..runtime.errors import ArtifactError
 from ..runtime.kernels import KernelBinary, cache_folder
+from ..runtime.program import Json
 from . import toolchain
 from .dispatches import anonymous_text
 
@@ -55,6 +56,15 @@ def key_of(op: kernel.KernelOp, target: Target) -> str:
     return hashlib.sha256(content.encode()).hexdigest()[:32]
 
 
+def first_use_case(op: kernel.FamilyOp) -> Json:
+    """The reference needs PyTorch, which a cache that only loads does without."""
+    from .reference import attention_cases, cases, chain_cases
+
+    if isinstance(op, kernel.AttentionOp):
+        return attention_cases.attention_case_for(op)
+    return chain_cases.chain_case_for(op) if isinstance(op, kernel.ChainOp) else cases.case_for(op)
+
+
 @dataclass(frozen=True)
 class KernelCache:
     folder: Path = field(default_factory=cache_folder)
@@ -75,11 +85,8 @@ class KernelCache:
         key = key_of(op, target)
         label = "".join(c if c.isascii() and c.isalnum() else "_" for c in op.symbol.rpartition("_")[0])
         binary = toolchain.build(op, target, f"cudnnc_{label[:48]}_{key[:8]}")
-        if isinstance(op, kernel.AnyGemm | kernel.ChainOp) and op.family not in tilings.PROVEN_FAMILIES:
-            from .reference.cases import case_for
-            from .reference.chain_cases import chain_case_for
-
-            binary = replace(binary, case=chain_case_for(op) if isinstance(op, kernel.ChainOp) else case_for(op))
+        if isinstance(op, kernel.FamilyOp) and op.family not in tilings.PROVEN_FAMILIES:
+            binary = replace(binary, case=first_use_case(op))
         try:
             container.write(
                 self._made("kernels") / f"{key}.kernel", "kernel", binary.manifest(), {"library": binary.library}

@@ -17,6 +17,8 @@ from ..dialects.legality import Level
 from ..dialects.target import Target, target_of
 from ..dialects.tilings import PROVEN_FAMILIES
 from . import composites
+from .attention import recognise_attention
+from .attention.scores import substituted
 from .engines import Gate
 from .gate import legalize
 from .layouts import assign_layouts
@@ -26,7 +28,7 @@ from .rewriting import erase, isolate, returned
 
 @dataclass(frozen=True)
 class AddAlternativesPass(ModulePass):
-    """Wraps each dispatch that may be declined in a choice, whose last alternative cannot be."""
+    """Wraps each dispatch that may be declined in a choice, whose last alternative cannot be if its op has parts."""
 
     name = "add-alternatives"
 
@@ -34,13 +36,15 @@ class AddAlternativesPass(ModulePass):
         block, target = legality.require(op, Level.DISPATCH, self.name, layouts=True).block, target_of(op)
         doubtful = {"cudnn"} if target.family in PROVEN_FAMILIES else {"cudnn", "gemm", "chain", "attention"}
         for dispatch in list(block.ops):
-            is_doubtful = isinstance(dispatch, DispatchOp) and dispatch.engine in doubtful and _has_parts(dispatch)
+            is_doubtful = isinstance(dispatch, DispatchOp) and dispatch.engine in doubtful
             if isinstance(dispatch, DispatchOp) and is_doubtful and (others := _other_ways(dispatch, target, doubtful)):
                 _replace_with_choice(dispatch, [alone(dispatch), *others])
 
 
-def _has_parts(dispatch: DispatchOp) -> bool:
-    return not any(any(composites.objections(op)) for op in dispatch.tensor_ops if isinstance(op, cudnn.CompositeOp))
+def _has_a_way(dispatch: DispatchOp, gate: Gate) -> bool:
+    """An op without parts needs an engine that takes it whole."""
+    whole = (op for op in dispatch.tensor_ops if isinstance(op, cudnn.CompositeOp) and any(composites.objections(op)))
+    return all(gate.choose(op).engine.name in ("cudnn", "attention") for op in whole)
 
 
 def engines_in(block: Block) -> set[str]:
@@ -51,7 +55,9 @@ def _other_ways(dispatch: DispatchOp, target: Target, doubtful: set[str]) -> lis
     ways, used, without = list[Block](), {dispatch.engine}, frozenset[str]()
     while used & doubtful:
         without |= used & doubtful
-        used = engines_in(way := recompiled(dispatch, Gate(target, without=without)))
+        if not _has_a_way(dispatch, gate := Gate(target, without=without)):
+            break
+        used = engines_in(way := recompiled(dispatch, gate))
         ways += [] if "aten" in used else [way]
     return ways
 
@@ -65,10 +71,18 @@ def recompiled(dispatch: DispatchOp, gate: Gate) -> Block:
     builder.location = dispatch.location
     pairs = zip(end.operands, dispatch.result_types, strict=True)
     end.operands = [builder.insert(cudnn.OutputOp.make([value], [wanted])).result for value, wanted in pairs]
+    _take_back_blocks(block)
     legalize(block, gate)
     partition(block, gate)
     assign_layouts(block)
     return block
+
+
+def _take_back_blocks(block: Block) -> None:
+    """With `blocks`, the gate may have moved a bias into the region, where cuDNN would refuse it."""
+    for op in [op for op in block.ops if isinstance(op, cudnn.SdpaOp) and op.port("blocks")]:
+        substituted(op, GraphBuilder(op).changed(op, blocks=None))
+        recognise_attention(block)
 
 
 def alone(dispatch: DispatchOp) -> Block:

@@ -1,6 +1,8 @@
-"""Makes the case for a GEMM's first-use check. `runtime.cases` describes it."""
+"""Makes the case for a GEMM's first-use check, and has what all cases share. `runtime.cases` describes them."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import product
 
 import torch
@@ -50,6 +52,35 @@ class Reach(BodyRunner):
         self._check_access(op, offset)
 
 
+class ReachApart(Reach):
+    def _store(self, op: scalar.StoreOp, offset: torch.Tensor, value: torch.Tensor, extents: Sequence[int]) -> None:
+        assert offset.unique().numel() == math.prod(extents), "its stores collide"
+        super()._store(op, offset, value, extents)
+
+
+def first_valid(
+    op: kernel.GemmOp | kernel.ChainOp | kernel.AttentionOp, attempts: Iterable[Callable[[], Json]]
+) -> Json:
+    """Bodies may hold anything, so an attempt is judged by whether the reference objects to it."""
+    reason = "its IR has no example"
+    for attempt in attempts if op.example else ():
+        try:
+            return attempt()
+        except (AssertionError, IndexError) as error:
+            reason = str(error)
+    return {"missing": reason}
+
+
+def stored_buffers(op: kernel.KernelOp) -> set[int]:
+    return {inner.buffer for inner in op.walk() if isinstance(inner, scalar.StoreOp)}
+
+
+def add_answers(buffers: Sequence[Json], tensors: Sequence[torch.Tensor], spoiling: Collection[int] = ()) -> None:
+    for number, (buffer, tensor) in enumerate(zip(buffers, tensors, strict=True)):
+        if "answer" in buffer:
+            buffer |= {"answer": cases.packed(tensor.view(torch.uint8).numpy()), "spoils_gaps": number in spoiling}
+
+
 def case_for(whole: kernel.AnyGemm) -> Json:
     """Two batches of four tiles with ragged edges, and more K tiles than stages."""
     sizes, buffers = list[int](), dict[int, Json]()
@@ -64,24 +95,17 @@ def case_for(whole: kernel.AnyGemm) -> Json:
 
 def _case_of_part(op: kernel.GemmOp, places: Sequence[int]) -> Json:
     """A body that scatters stays within the example."""
-    if not op.example:
-        return {"missing": "its IR has no example"}
     rows, columns = op.tiling.height * op.cluster_m + OVERHANG, op.tile_n * op.cluster_n + OVERHANG + op.lanes - 1
     columns = hint(round_up(columns, 2 * op.partner or 1))
-    within = 1, min(rows, op.example[1]), min(columns, op.example[2])
+    within = 1, *map(min, (rows, columns), op.example[1:])
     scatters = any(isinstance(inner, scalar.StoreOp) and inner.combine != "amax" for inner in op.block.ops)
-    reason = ""
-    for extents, index in product([within] if scatters else [(2, rows, columns), within], (0, 1)):
-        try:
-            return _case(op, places, *_sizes_and_spans(op, *extents), index)
-        except (AssertionError, IndexError) as error:
-            reason = str(error)
-    return {"missing": reason}
+    attempts = product([within] if scatters else [(2, rows, columns), within], (0, 1))
+    return first_valid(op, (partial(_case, op, places, *attempt) for attempt in attempts))
 
 
-def _case(op: kernel.GemmOp, places: Sequence[int], sizes: list[int], spans: dict[int, int], index: int) -> Json:
+def _case(op: kernel.GemmOp, places: Sequence[int], extents: Sequence[int], index: int) -> Json:
     """`index` is the value of every integer that may be one."""
-    written = {*op.tiled, *(inner.buffer for inner in op.block.ops if isinstance(inner, scalar.StoreOp))}
+    (sizes, spans), written = _sizes_and_spans(op, *extents), {*op.tiled, *stored_buffers(op)}
     reach = Reach(op, sizes, index)
     batch, m, n, k, _, reach.span = 1 if op.groups else sizes[0], *sizes[1:6]
     reach.run(op.block, (batch, m, n), *[torch.zeros(1, 1, 1)] * op.sum_count)
@@ -93,9 +117,7 @@ def _case(op: kernel.GemmOp, places: Sequence[int], sizes: list[int], spans: dic
         buffers[0]["repeats"] = (sizes[op.strides_of(0)][0], *(rows if op.a_k_major else reversed(rows)))
     tensors = [*map(content_of, buffers, places)]
     run_gemm(op, tensors, sizes)
-    for number in written:
-        buffers[number]["answer"] = cases.packed(tensors[number].view(torch.uint8).numpy())
-        buffers[number]["spoils_gaps"] = number in op.tiled and number not in op.unaligned
+    add_answers(buffers, tensors, {*op.tiled} - {*op.unaligned})
     return {"sizes": sizes, "buffers": buffers}
 
 

@@ -1,23 +1,17 @@
 """Makes the case for a chain's first-use check."""
 
-from collections.abc import Sequence
+from functools import partial
+from itertools import product
 
 import torch
 
-from ...dialects import kernel, scalar
+from ...dialects import kernel
 from ...dialects.kernel.chain import GROUP_ROWS
 from ...dialects.sizes import hint, round_up
 from ...dialects.tensor import VECTOR_BYTES
-from ...runtime import cases
 from ...runtime.program import Json
-from .cases import FACTORS, OVERHANG, Reach, content_of, palette_of
+from .cases import FACTORS, OVERHANG, ReachApart, add_answers, content_of, first_valid, palette_of, stored_buffers
 from .chains import run_chain, weight_shapes
-
-
-class _ReachApart(Reach):
-    def _store(self, op: scalar.StoreOp, offset: torch.Tensor, value: torch.Tensor, extents: Sequence[int]) -> None:
-        assert offset.unique().numel() == extents[0] * extents[1], "its stores collide"
-        super()._store(op, offset, value, extents)
 
 
 def chain_case_for(op: kernel.ChainOp) -> Json:
@@ -25,27 +19,19 @@ def chain_case_for(op: kernel.ChainOp) -> Json:
 
     Bodies whose places would then collide, or leave a table, stay within the example.
     """
-    if not op.example:
-        return {"missing": "its IR has no example"}
     wanted = (
         op.groups * GROUP_ROWS + OVERHANG,
         (op.stages + 1) * op.chunk + op.ragged * (OVERHANG + op.body_lanes[1] - 1),
     )
-    reason = ""
-    for extents in (wanted, tuple(map(min, wanted, op.example))):
-        for index in (0, 1):
-            try:
-                return _case(op, [*extents], index)
-            except (AssertionError, IndexError) as error:
-                reason = str(error)
-    return {"missing": reason}
+    attempts = product(([*wanted], [*map(min, wanted, op.example)]), (0, 1))
+    return first_valid(op, (partial(_case, op, *attempt) for attempt in attempts))
 
 
 def _case(op: kernel.ChainOp, extents: list[int], index: int) -> Json:
     (m, hidden), shapes = extents, weight_shapes(op, extents)
     strides = [hint(round_up(length, VECTOR_BYTES)) for _, length in shapes]
     sizes = [*extents, *strides, *op.example[len(extents) + len(strides) :]]
-    reach = _ReachApart(op, sizes, index)
+    reach = ReachApart(op, sizes, index)
     for region, width, count in zip(op.regions, (op.k, hidden, op.n), (0, op.firsts, 1), strict=True):
         reach.run(region.block, (m, width), *[torch.zeros(1, 1)] * count)
 
@@ -57,10 +43,8 @@ def _case(op: kernel.ChainOp, extents: list[int], index: int) -> Json:
         return palette_of(op, buffer, index, [factor / 2 ** (depth.bit_length() // 2) for factor in FACTORS])
 
     spans = {buffer: rows * stride for buffer, ((rows, _), stride) in enumerate(zip(shapes, strides, strict=True))}
-    written = {inner.buffer for inner in op.walk() if isinstance(inner, scalar.StoreOp)}
-    buffers = reach.buffers(spans, written, palette)
+    buffers = reach.buffers(spans, stored_buffers(op), palette)
     tensors = [content_of(buffer, place) for place, buffer in enumerate(buffers)]
     run_chain(op, tensors, sizes)
-    for number in written:
-        buffers[number] |= {"answer": cases.packed(tensors[number].view(torch.uint8).numpy()), "spoils_gaps": False}
+    add_answers(buffers, tensors)
     return {"sizes": sizes, "sm_count": 1, "buffers": buffers}
