@@ -208,10 +208,8 @@ class Tiling:
             yield "'rows' is a multiple of 16 below 'tile_m', without clusters, block scales or reductions"
         if self.rows and self.family == "sm90" and self.warp_rows != SLAB_ROWS:
             yield "'rows' needs consumers of 64 rows"
-        if self.splits > 1 and (self.cluster > MOST_SPLITS or self.groups or self.reductions):
-            yield f"'splits' takes no groups or reductions, and makes a cluster of up to {MOST_SPLITS}"
-        if self.splits > 1 and self.sharers > 1 and self.family == "sm100":
-            yield "sm100 takes no 'splits' beside another cluster"
+        if self.splits > 1 and (self.splits > MOST_SPLITS or self.sharers > 1 or self.groups or self.reductions):
+            yield f"'splits' goes up to {MOST_SPLITS}, without other clusters, groups or reductions"
         if self.reductions and (self.pingpong or self.cluster_n > 1 or self.groups):
             yield "a block that reduces takes its rows' tiles in order, so without 'pingpong', 'cluster_n' or groups"
         if (self.groups and self.cluster_m > 1) or (self.has_prologue and self.sharers > 1):

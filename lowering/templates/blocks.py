@@ -101,8 +101,7 @@ class MainLoop:
         """A stage is empty again after `releases` arrivals."""
         op = self.op = block.op
         writers = prologue.THREADS if op.computed else 0
-        sharers = op.tiling.sharers, writers, block.scheduler.first_sharer()
-        self.block, self.ring = block, Ring(block.words(2 * op.stages), op.stages, releases, *sharers)
+        self.block, self.ring = block, Ring(block.words(2 * op.stages), op.stages, releases, op.tiling.sharers, writers)
         self.rings = [self.ring]
 
     def prepare(self) -> None:

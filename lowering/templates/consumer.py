@@ -53,7 +53,7 @@ class _Consumer:
 
     def _part_of_k(self, tile: Tile, at: Position) -> Position:
         epilogue, at = self._epilogue(tile), self.main_loop.multiply(at)
-        partials = PartialSums(self.share, self.block.partials, *self.problem.scheduler.split_rank())
+        partials = PartialSums(self.share, self.block.partials, self.problem.scheduler.rank())
         with when(self.has_rows):
             partials.send(self.main_loop.sum_in)
         self.block.synchronise()

@@ -28,7 +28,7 @@ class Lanes:
     first: Value
     count: int
 
-    @cached_property
+    @property
     def all(self) -> Value:
         return self.first if self.count == 1 else pack([Int64(self.first) + lane for lane in range(self.count)])
 

@@ -70,9 +70,8 @@ class _Loader:
         ring.await_empty(at)
         with when(self.problem.scheduler.rank() == 0 if op.paired else True):
             ring.expect(at, Int32(arriving))
-        places = self.problem.scheduler.ranks(), self.problem.scheduler.first_sharer()
         for operand, own in zip(self.operands, copies, strict=True):
-            options = {"mcast_mask": operand.sharer_mask(*places)} if operand.sharers > 1 else {}
+            options = {"mcast_mask": operand.sharer_mask(self.problem.scheduler.ranks())} if operand.sharers > 1 else {}
             options["cache_policy"] = self.policies[operand.side]
             with when(lacks_a if operand is self.operands[0] else True):
                 for atom, stages, boxes in own:

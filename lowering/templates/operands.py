@@ -88,10 +88,10 @@ class Operand:
             described.append((atom, tiles))
         return described
 
-    def sharer_mask(self, ranks: Sequence[Value], first_sharer: Value) -> Any:
+    def sharer_mask(self, ranks: Sequence[Value]) -> Any:
         """A block's rank counts along m first."""
         step, first = (1, ranks[1] * self.op.cluster_m) if self.side else (self.op.cluster_m, ranks[0])
-        return cutlass.Int16(Int32(sum(1 << step * number for number in range(self.sharers))) << (first + first_sharer))
+        return cutlass.Int16(Int32(sum(1 << step * number for number in range(self.sharers))) << first)
 
     def batch_of(self, buffer: int, sizes: Sequence[Int64], tile: Tile) -> Int32:
         return Int32(select(self.strides(buffer, sizes)[1] == 0, Int32(0), (tile.batch, tile.matrix)[self.side]))

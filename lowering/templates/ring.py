@@ -30,15 +30,12 @@ def _wait(barrier: Any, phase: Int32) -> None:
 
 
 class Ring:
-    """A stage is full once its bytes have arrived, and empty after so many `releases`, from `cluster` blocks in a row.
+    """A stage is full once its bytes have arrived, and empty after so many `releases`, from all of the cluster.
 
     Beside TMA, so many `writers` may fill it, each a thread that then arrives.
     """
 
-    def __init__(
-        self, barriers: Any, stages: int, releases: int, cluster: int, writers: int = 0, first_rank: Value = 0
-    ) -> None:
-        self.first_rank = first_rank
+    def __init__(self, barriers: Any, stages: int, releases: int, cluster: int, writers: int = 0) -> None:
         self.full, self.empty = barriers, barriers + stages
         self.stages, self.releases, self.cluster, self.writers = stages, releases, cluster, writers
 
@@ -72,7 +69,7 @@ class Ring:
     def release(self, stage: Int32) -> None:
         lane = Int32(cute.arch.lane_idx())
         with when(lane < self.cluster):
-            cute.arch.mbarrier_arrive(self.empty + stage, lane + self.first_rank if self.cluster > 1 else None)
+            cute.arch.mbarrier_arrive(self.empty + stage, lane if self.cluster > 1 else None)
 
     def drain(self, at: Position) -> None:
         """A block must outlive the releases that its neighbour sends it."""

@@ -85,20 +85,13 @@ class Scheduler:
     def rank(self) -> Int32:
         return divide(Int32(cute.arch.block_idx()[0]), self.cluster)[1]
 
-    def split_rank(self) -> tuple[Int32, Value]:
-        """Which part of K this block takes, and its rank among the blocks that take the same."""
-        return divide(self.rank(), self.op.tiling.sharers) if self.op.splits > 1 else (Int32(0), self.rank())
-
-    def first_sharer(self) -> Value:
-        return self.split_rank()[0] * self.op.tiling.sharers if self.op.splits > 1 else 0
-
     def ranks(self) -> tuple[Value, Value]:
         """Along m and along n."""
-        along_n, along_m = divide(self.split_rank()[1], self.op.cluster_m)
+        along_n, along_m = divide(self.rank(), self.op.cluster_m)
         return along_m if self.op.cluster_m > 1 else 0, along_n if self.op.cluster_n > 1 else 0
 
     def first_k_tile(self) -> Value:
-        return self.split_rank()[0] * self.schedule.k_tiles if self.op.splits > 1 else 0
+        return self.rank() * self.schedule.k_tiles if self.op.splits > 1 else 0
 
     def first_tile(self, job: Int32) -> Tile:
         op, schedule = self.op, self.schedule

@@ -19,8 +19,8 @@ _REGISTER_BYTES = 4 * WARP
 
 
 class PartialSums:
-    def __init__(self, share: Share, pointer: Any, rank: Int32, sharer: Value) -> None:
-        self.share, self.rank, self.sharer, self.splits = share, rank, sharer, share.op.splits
+    def __init__(self, share: Share, pointer: Any, rank: Int32) -> None:
+        self.share, self.rank, self.splits = share, rank, share.op.splits
         slot, self.owner = tracing.divide(share.place, self.splits)
         self.part_bytes = len(share.registers) * _REGISTER_BYTES
         own = Int32(cute.arch.lane_idx()) * (4 * _VECTOR)
@@ -28,8 +28,7 @@ class PartialSums:
 
     def send(self, sum_in: Callable[[int], Value]) -> None:
         here = self.first + self.rank * self.part_bytes
-        owner = self.owner * self.share.op.tiling.sharers + self.sharer
-        there = Int32(ptx("mapa.shared::cluster.u32 $0, $1, $2;", "=r,r,r", Int32.mlir_type, here, owner))
+        there = Int32(ptx("mapa.shared::cluster.u32 $0, $1, $2;", "=r,r,r", Int32.mlir_type, here, self.owner))
         for first in self.share.registers[::_VECTOR]:
             text = f"st.shared::cluster.v4.f32 [$0+{first * _REGISTER_BYTES}], {{$1, $2, $3, $4}};"
             ptx(text, "r,f,f,f,f,~{memory}", None, there, *map(sum_in, range(first, first + _VECTOR)))

@@ -35,9 +35,6 @@ _TILES: dict[str, list[Tile]] = {
         *_few_rows((32, 64, 128, 192), tile_m=64, pingpong=True),
         *_split([{"tile_m": 64, "tile_n": n, "pingpong": True} for n in (32, 64, 128)]),
         *_split([{"tile_m": 128, "tile_n": n} for n in (64, 96, 128, 192)], (2, 3, 4, 8)),
-        *_split(
-            [{"tile_m": 128, "tile_n": n, axis: 2} for n in (96, 128) for axis in ("cluster_m", "cluster_n")], (2,)
-        ),
     ],
     "sm100": [
         *({"tile_m": 128, "tile_n": n, "cluster_m": 2, "paired": True} for n in (64, 128, 192, 256)),

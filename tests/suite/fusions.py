@@ -82,23 +82,13 @@ for m, n, k in [(1, 1000, 4104), (16, 4100, 1024), (31, 200, 2000), (100, 136, 8
         lambda x, w, b: F.linear(x, w, b).relu(),
         lambda s=(m, n, k): (rand(s[0], s[2]), weight(*s[1:]), rand(s[1])),
     )
-SPLITS = [
-    (64, 16, 1),
-    (64, 32, 3),
-    (64, 0, 8),
-    (128, 0, 4),
-    (128, 48, 2),
-    (128, 0, 2, "cluster_m"),
-    (128, 0, 2, "cluster_n"),
-]
-for tile_m, rows, splits, *shared in SPLITS:
+for tile_m, rows, splits in [(64, 16, 1), (64, 32, 3), (64, 0, 8), (128, 0, 4), (128, 48, 2)]:
     fusion(
-        "-".join(map(str, ("split", tile_m, rows, splits, *shared))),
+        f"split-{tile_m}-{rows}-{splits}",
         lambda a, b, c: (y := torch.baddbmm(c, a, b), y.abs().max()),
         lambda: (rand(2, 150, 300), rand(2, 300, 200), rand(200)),
         "loop gemm loop",
         **{"tile_m": tile_m, "tile_n": 64, "pingpong": int(tile_m == 64), "rows": rows, "splits": splits},
-        **dict.fromkeys(shared, 2),
     )
 
 
