@@ -138,3 +138,39 @@ def attn_static_cache(device, batch, heads, key_heads, size, filled, dim):
 
     k, v = (rand(device, batch, key_heads, size, dim) for _ in range(2))
     return f, (rand(device, batch, heads, 1, dim), k, v, torch.full((1,), filled - 1, device=device))
+
+
+@workload("attn_given_mask", batch=8, heads=32, key_heads=8, length=1500, dim=128)
+def attn_given_mask(device, batch, heads, key_heads, length, dim):
+    """Hugging Face's eager attention over a left-padded batch, with the additive mask made outside the graph."""
+
+    def f(q, k, v, mask):
+        k, v = repeated(q, k, v)
+        return (q @ k.mT * dim**-0.5 + mask).softmax(-1, dtype=torch.float32).to(q.dtype) @ v
+
+    q, k, v = qkv(device, batch, heads, key_heads, length, length, dim)
+    is_token = torch.arange(length, device=device) >= torch.randint(length // 4, (batch, 1, 1, 1), device=device)
+    return f, (q, k, v, ((distance(q, k) < 0) | ~is_token).to(BF16) * torch.finfo(BF16).min)
+
+
+@workload("attn_alibi", batch=2, heads=16, length=4096, dim=128)
+def attn_alibi(device, batch, heads, length, dim):
+    def f(q, k, v, slopes):
+        behind = distance(q, k)
+        scores = (q @ k.mT * dim**-0.5 - slopes[:, None, None] * behind).masked_fill(behind < 0, -torch.inf)
+        return scores.softmax(-1).to(q.dtype) @ v
+
+    slopes = 2 ** (-8 * torch.arange(1, heads + 1, device=device) / heads)
+    return f, (*qkv(device, batch, heads, heads, length, length, dim), slopes)
+
+
+@workload("attn_buckets", batch=16, heads=12, length=512, dim=64)
+def attn_buckets(device, batch, heads, length, dim):
+    """T5: a learned bias for each head and each range of distances."""
+
+    def f(q, k, v, table):
+        behind = distance(q, k)
+        bucket = (behind.abs().float().log1p() * 3).long().clamp(max=15) + (behind < 0) * 16
+        return (q @ k.mT * dim**-0.5 + F.embedding(bucket, table).permute(2, 0, 1)).softmax(-1) @ v
+
+    return f, (*qkv(device, batch, heads, heads, length, length, dim), rand(device, 32, heads))

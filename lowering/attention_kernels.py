@@ -10,15 +10,14 @@ from ..dialects import cudnn, kernel
 from ..dialects.dispatch import DispatchOp
 from ..dialects.dtypes import F32, I32
 from ..dialects.kernel import WARP
-from ..dialects.kernel.attention import PART_WORDS, AttentionTiling
+from ..dialects.kernel.attention import PART_WORDS, PARTS_AT_ONCE, AttentionTiling
 from ..dialects.kernel.chain import GROUP_ROWS
 from ..dialects.sizes import Size, Sizes, divisor, hint, maximum, minimum, power_of_two_above
 from ..dialects.target import Target
 from ..dialects.tensor import VECTOR_BYTES, Tensor, tensor_of
 from ..dialects.tilings import PROVEN_FAMILIES
 from ..passes.domain import anchor_of
-from ..passes.engines.attention import dense_operands, form_of, page_of, sharing_heads
-from ..passes.engines.layout_rules import AlignedRows
+from ..passes.engines.attention import STAGED_ROWS, dense_operands, form_of, page_of, sharing_heads
 from ..passes.layouts import viewed_through
 from ..passes.rewriting import isolate, returned, views_above
 from .attention_bodies import AttentionBodies
@@ -64,7 +63,7 @@ def lower_attention(dispatch: DispatchOp, target: Target) -> Lowered:
         sizes=len(arguments.sizes),
         lanes=bodies.lanes,
         scale=bodies.scale,
-        split_lanes=min(power_of_two_above(most_splits), WARP) if most_splits > 1 else 0,
+        split_lanes=min(power_of_two_above(math.ceil(most_splits / PARTS_AT_ONCE)), WARP) if most_splits > 1 else 0,
         counts=counts,
         uneven=is_uneven and not dense,
         has_left=op.left is not None,
@@ -84,7 +83,7 @@ def _staged_operand(op: cudnn.SdpaOp, pack: int) -> tuple[SSAValue | None, Tenso
     for value in dense_operands(op, set(op.parent.ops)):
         root, views = views_above(value)
         seen = viewed_through(views, tensor_of(root))
-        if seen and AlignedRows(fast=(3,), shared=(0, 1)).fits(seen) and (pack == 1 or _strides(seen)[1] != 0):
+        if seen and STAGED_ROWS.fits(seen) and (pack == 1 or _strides(seen)[1] != 0):
             return value, seen
     return None, None
 

@@ -19,8 +19,8 @@ RESULT_LANES = 8
 """Head dims are multiples of this."""
 PAGE_ROWS = 8
 """So are pages, since a swizzle repeats after so many rows."""
-PART_WORDS = 4
-"""What a partial result has beside its sums."""
+PART_WORDS, PARTS_AT_ONCE = 4, 4
+"""What a partial result has beside its sums, and how many of them a thread loads together."""
 NOTES, NOTE_WORDS = 16, 12
 MOST_STAGES = 8
 _BARRIER_BYTES = 16

@@ -15,8 +15,8 @@ from .ring import Ring
 from .tracing import SHARED, Memory, Value, pack, scalar_type, unpack
 from .warpgroups import GROUP_WARPS
 
-STARTS, MASKED, EDGE, STOPS = 1, 2, 4, 8
-"""A step has new queries; needs the `mask` body; has keys outside the bounds; only finishes the step before."""
+STARTS, STOPS, MASKED, CUT_LEFT, CUT_RIGHT = 1, 2, 4, 8, 16
+"""A step has new queries; only finishes the step before; needs the `mask` body; has keys outside a bound."""
 _VECTOR = 4
 
 
@@ -27,9 +27,11 @@ class Note(NamedTuple):
     head: Int32
     top: Int32
     """The position of the tile's first query."""
-    keys: Int32
-    left: Int32
-    right: Int32
+    remaining: Int32
+    """How many keys the sequence has from `key` on."""
+    start: Int32
+    end: Int32
+    """The keys that the query at `top` sees, counted from `key`."""
     queries: Int32
     split: Int32
 

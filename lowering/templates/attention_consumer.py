@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from cutlass import Int32, Int64, cute
 
 from ...dialects.tensor import VECTOR_BYTES
-from .attention_block import EDGE, MASKED, STARTS, STOPS, Block
+from .attention_block import CUT_LEFT, CUT_RIGHT, MASKED, STARTS, STOPS, Block
 from .attention_results import TileResults
 from .attention_rows import Rows
 from .attention_scores import Scores
@@ -52,11 +52,11 @@ class Consumer:
 
         def plain() -> None:
             """In one run, so that other instructions fill the waits for the exponentials."""
-            modify()
+            modify(False)
             self.softmax.try_peaks()
 
         def eventful() -> None:
-            modify()
+            modify(True)
             with when(((flags & (STARTS | STOPS)) != 0) & (step > 0)):
                 self.results.write(block.read(step - 1), self.softmax.outcome())
             with when(goes_on):
@@ -70,7 +70,7 @@ class Consumer:
         return goes_on, step + 1, flags, *block.ring.next(at)
 
     def _events(self) -> int:
-        return STARTS | STOPS | EDGE | (0 if self.op.does_nothing("mask") else MASKED)
+        return STARTS | STOPS | CUT_LEFT | CUT_RIGHT | (0 if self.op.does_nothing("mask") else MASKED)
 
     def _own_queries(self) -> Int32:
         return self.q_at[0].get() * self.op.groups + self.rows.group

@@ -10,7 +10,7 @@ from cutlass import Boolean, Int32, Int64, cute
 
 from ...dialects.cudnn.attention import CELL, IS_MASKED, MATTERS
 from ...dialects.kernel import WARP
-from .attention_block import EDGE, MASKED, STARTS, STOPS, Block, Note
+from .attention_block import CUT_LEFT, CUT_RIGHT, MASKED, STARTS, STOPS, Block, Note
 from .attention_schedule import Job, Schedule
 from .evaluator import Lanes, Point
 from .ring import Position
@@ -58,11 +58,11 @@ class Loader:
             def visit(rest: Int32) -> Sequence[Value]:
                 lowest = rest & -rest
                 key = choose(is_idle, ceil_div(keys, multiple) * multiple, start + _highest_bit(lowest) * stride)
-                last = key + op.tile_n - 1
-                is_cut = (last >= keys) | (last > job.top + right) | (key < bottom - left)
-                flags = choose(self.steps.get() == started, STARTS, 0) | choose(is_cut, EDGE, 0)
+                seen = keys - key, job.top - left - key, job.top + right + 1 - key
+                flags = choose(self.steps.get() == started, STARTS, 0) | choose(key < bottom - left, CUT_LEFT, 0)
+                flags |= choose(lesser(seen[0], seen[2]) < op.tile_n, CUT_RIGHT, 0)
                 flags |= choose((masked & lowest) != 0, MASKED, 0)
-                self._step(Note(flags, key, job.batch, job.head, job.top, keys, left, right, queries, job.split))
+                self._step(Note(flags, key, job.batch, job.head, job.top, *seen, queries, job.split))
                 return rest != lowest, rest ^ lowest
 
             with when((wanted != 0) | is_idle):
@@ -151,7 +151,7 @@ class Loader:
         """Each lane takes a page."""
         op, matrix, group = self.op, self.block.matrices[buffer], Int32(self.block.sizes[3 + buffer])
         line = self.lane * op.page if op.page else Int32(0)
-        corner = self._corner(buffer, note, quotient(note.head, group), note.key + line, note.keys)
+        corner = self._corner(buffer, note, quotient(note.head, group), note.key + line, note.key + note.remaining)
         address = self.block.placed[buffer].address(at.stage) + line * matrix.factor.panel_bytes
         with when(line < op.tile_n) if op.page else cute.arch.elect_one():
             barrier = self.block.ring.full + at.stage

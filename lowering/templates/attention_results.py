@@ -5,18 +5,19 @@ A part is a row's sums and then its peak and its total, all in f32. Parts are jo
 
 import math
 from collections.abc import Sequence
-from operator import add
+from functools import reduce
+from operator import add, mul
 
 from cutlass import Float32, Int32, Int64, cute
 
 from ...dialects import kernel
-from ...dialects.kernel.attention import PART_WORDS, RESULT_LANES
+from ...dialects.kernel.attention import PART_WORDS, PARTS_AT_ONCE, RESULT_LANES
 from ...dialects.kernel.chain import SPAN
 from .attention_block import Block, Note
 from .attention_rows import QUAD, Query, Rows
 from .attention_softmax import exp2, finite, larger, rate_of
 from .chain_products import Products
-from .combining import across_lanes
+from .combining import across_lanes, tree
 from .evaluator import Evaluator, Lanes, Point
 from .fragments import MMA_COLUMNS
 from .tracing import (
@@ -33,6 +34,7 @@ from .tracing import (
     pack,
     raw,
     scalar_type,
+    select,
     unpack,
     when,
     with_lanes,
@@ -159,16 +161,21 @@ def join_parts(op: kernel.AttentionOp, addresses: Sequence[Int64], sizes: Sequen
     number, vector = divide(team, op.width // RESULT_LANES)
     row, column, rate = lesser(number, batches * heads * queries - 1), vector * RESULT_LANES, rate_of(op)
 
-    def add_part(split: Int32, peak: Float32, *totals: Float32) -> list[Value]:
-        part = _part_of(op, addresses, sizes, row, split)
-        own_peak, *own = map(Float32, (*unpack(part.load(op.width, 2)), *unpack(part.load(column, RESULT_LANES))))
-        both = larger(peak, own_peak)
-        old, new = (exp2((each - finite(both)) * rate) for each in (peak, own_peak))
-        return [both, *(total * old + each * new for total, each in zip(totals, own, strict=True))]
+    def add_parts(first: Int32, peak: Float32, *totals: Float32) -> list[Value]:
+        """Past the last part, it reads that one again and gives it no weight."""
+        peaks, parts = [peak], [totals]
+        for split in (first + number * op.split_lanes for number in range(PARTS_AT_ONCE)):
+            part = _part_of(op, addresses, sizes, row, lesser(split, splits - 1))
+            own_peak, *own = map(Float32, (*unpack(part.load(op.width, 2)), *unpack(part.load(column, RESULT_LANES))))
+            peaks.append(Float32(select(split < splits, own_peak, Float32(-math.inf))))
+            parts.append(tuple(own))
+        top = tree(larger, peaks)
+        shares = [exp2((each - finite(top)) * rate) for each in peaks]
+        return [top, *(reduce(add, map(mul, own, shares)) for own in zip(*parts, strict=True))]
 
     with when(splits > 1):
         empty = [Float32(-math.inf), *[Float32(0)] * (1 + RESULT_LANES)]
-        own_peak, *totals = loop(member, splits, op.split_lanes, empty, add_part)
+        own_peak, *totals = loop(member, splits, op.split_lanes * PARTS_AT_ONCE, empty, add_parts)
         peak = across_lanes(larger, own_peak, op.split_lanes)
         share = exp2((own_peak - finite(peak)) * rate)
         total, *sums = (across_lanes(add, each * share, op.split_lanes) for each in totals)

@@ -8,8 +8,8 @@ from cutlass import Float32, Int32, Int64
 
 from ...dialects import scalar
 from ...dialects.kernel import WARP
-from .attention_block import EDGE, MASKED, Block, Note
-from .attention_rows import Query, Rows
+from .attention_block import CUT_LEFT, CUT_RIGHT, MASKED, Block
+from .attention_rows import Query, Rows, registers_of_row
 from .chain_products import load_rows
 from .evaluator import Evaluator, Lanes, Point
 from .fragments import MMA_COLUMNS
@@ -24,19 +24,20 @@ class Scores:
     def __init__(self, block: Block, rows: Rows, held: Any) -> None:
         self.op, self.block, self.rows, self.held = block.op, block, rows, held
 
-    def prepare(self, step: Int32, stage: Int32) -> Callable[[], None]:
-        """Starts the loads of `score`. What it returns applies that body, in whichever branch."""
+    def prepare(self, step: Int32, stage: Int32) -> Callable[[bool], None]:
+        """Starts the loads of `score`. What it returns applies that body, to a tile that may overhang or not."""
         if self.op.does_nothing("score"):
-            return lambda: None
+            return lambda _: None
         body, note = self.block.body("score"), self.block.read(step)
-        places = self._places(self.rows.queries(note), note.key)
-        staged = [self._staged(stage)] if self.op.staged else []
-        if self._loaded_words(body) <= self.op.tiling.spare_registers:
+        queries, staged = self.rows.queries(note), [self._staged(stage)] if self.op.staged else []
+        places = self._places(queries, note.key, may_overhang=False)
+        if self.op.whole and self._loaded_words(body) <= self.op.tiling.spare_registers:
             body.preload([Point(place) for place in places])
 
-        def modify() -> None:
+        def modify(may_overhang: bool) -> None:
+            is_safe = self.op.whole or not may_overhang
             with body.scope():
-                self._apply(body, places, *staged)
+                self._apply(body, places if is_safe else self._places(queries, note.key), *staged)
 
         return modify
 
@@ -45,16 +46,19 @@ class Scores:
             with when((flags & MASKED) != 0):
                 note = self.block.read(step)
                 self._apply(self.block.body("mask"), self._places(self.rows.queries(note), note.key))
-        with when((flags & EDGE) != 0):
+        if self.op.has_left:
+            with when((flags & CUT_LEFT) != 0):
+                note = self.block.read(step)
+                self._cut([note.start + offset for offset in self.rows.offsets], keeps_lower=False)
+        with when((flags & CUT_RIGHT) != 0):
             note = self.block.read(step)
-            for row, query in enumerate(self.rows.queries(note)):
-                self._bound(row, query, note)
+            self._cut([lesser(note.end + offset, note.remaining) for offset in self.rows.offsets], keeps_lower=True)
 
-    def _places(self, queries: Sequence[Query], key: Int32) -> list[tuple[Value, ...]]:
+    def _places(self, queries: Sequence[Query], key: Int32, may_overhang: bool = True) -> list[tuple[Value, ...]]:
         """For each `lanes` scores. Past the last key they repeat it."""
         op, keys, first = self.op, Int32(self.block.sizes[3]), key + self.rows.part * _PAIR
-        if op.whole:  # added in 64 bits, the constants end up in the loads' addresses
-            base = Int64(lesser(key, keys - op.tile_n) + self.rows.part * _PAIR)
+        if op.whole or not may_overhang:  # added in 64 bits, the constants end up in the loads' addresses
+            base = Int64(lesser(key, keys - op.tile_n) + self.rows.part * _PAIR if op.whole else first)
             starts = [base + column for column in self._columns()]
         else:
             starts = [Int64(lesser(first + column, keys - op.lanes)) for column in self._columns()]
@@ -91,17 +95,15 @@ class Scores:
             ):
                 self.held[register] = Float32(value)
 
-    def _bound(self, row: int, query: Query, note: Note) -> None:
-        """One bit for each of the row's scores, since one instruction turns several bits into predicates."""
-        end = self._count_below(lesser(query.position + note.right + 1, note.keys) - note.key)
-        start = self._count_below(query.position - note.left - note.key)
-        registers = [each for each in range(self.op.tile_n // 2) if each // 2 % 2 == row]
-        for first in range(0, len(registers), WARP):
-            visible = ~_bits_from(end - first)
-            visible &= _bits_from(start - first) if self.op.has_left else -1
-            for bit, register in enumerate(registers[first : first + WARP]):
-                is_set = visible < 0 if bit == WARP - 1 else (visible & (1 << bit)) != 0
-                self.held[register] = Float32(select(is_set, self.held[register], Float32(-math.inf)))
+    def _cut(self, columns: Sequence[Int32], keeps_lower: bool) -> None:
+        """At one column for each row. A score has a bit, since one instruction turns several bits into predicates."""
+        for row, count in enumerate(map(self._count_below, columns)):
+            registers = registers_of_row(row, self.op.tile_n)
+            for first in range(0, len(registers), WARP):
+                visible = ~_bits_from(count - first) if keeps_lower else _bits_from(count - first)
+                for bit, register in enumerate(registers[first : first + WARP]):
+                    is_set = visible < 0 if bit == WARP - 1 else (visible & (1 << bit)) != 0
+                    self.held[register] = Float32(select(is_set, self.held[register], Float32(-math.inf)))
 
     def _count_below(self, column: Int32) -> Int32:
         """How many of the thread's columns come before this one of the tile."""

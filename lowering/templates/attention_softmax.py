@@ -13,7 +13,7 @@ from cutlass import Boolean, Float32, Int32, cute
 
 from ...dialects import kernel
 from ...dialects.dtypes import BF16, F16
-from .attention_rows import QUAD, Rows
+from .attention_rows import QUAD, Rows, registers_of_row
 from .chain_products import Products
 from .combining import across_lanes, tree
 from .tracing import Value, Variable, ptx, select, when
@@ -76,7 +76,7 @@ class Softmax:
         return [(peak.get(), total) for peak, total in zip(self.peaks, totals, strict=True)]
 
     def _of_row(self, row: int) -> list[Float32]:
-        return [self.scores[each] for each in range(self.op.tile_n // 2) if each // 2 % 2 == row]
+        return [self.scores[each] for each in registers_of_row(row, self.op.tile_n)]
 
     def _set_peak(self, row: int, peak: Float32) -> None:
         offset = peak * -rate_of(self.op)

@@ -23,7 +23,12 @@ from .layout_rules import AlignedRows, LayoutRule
 from .limits import misaligned_rows
 
 ROWS = AlignedRows(fast=(3,), shared=(0,))
-_TILES = (32, 64, 80, 96, 128, 144, 160, 192)
+STAGED_ROWS = AlignedRows(fast=(3,), shared=(0, 1))
+_MOST_STAGED_BYTES, _LEAST_STAGED_USES = 2**25, 4
+_TILES = (32, 48, 64, 80, 96, 112, 128, 160, 192)
+_WIDEST_LOADING_TILE = 128
+"""A body that loads needs registers of its own, and a mask is coarser in wide tiles."""
+_ROOMY = 4
 _KNOBS = ("pack", "groups", "tile_n", "q_stages", "holds_q", "pingpong", "staged")
 _FARTHEST_BYTES = 2**31 * VECTOR_BYTES
 """A clipped tensor's place is a 32-bit coordinate."""
@@ -66,9 +71,12 @@ class AttentionEngine(Engine):
         problem, offers = Problem.of(anchor, fused), list[Offer]()
         for tiling in _tilings_for(anchor, target, next(dense_operands(anchor, fused), None)):
             jobs = problem.jobs(tiling)
-            splits = max(min(target.typical_sms // jobs, problem.steps(tiling) // 2), 1)
+            fills = (rounds * target.typical_sms // jobs for rounds in (0.5, 1, 2, 5) if jobs < 3 * target.typical_sms)
             counts = problem.depends_on_data and jobs > target.typical_sms
-            for count in {1, splits}:
+            for count in {
+                1,
+                *(int(min(max(each, 1), math.ceil(problem.span(tiling) / tiling.tile_n))) for each in fills),
+            }:
                 knobs = *((name, int(getattr(tiling, name))) for name in _KNOBS), ("splits", count), ("counts", counts)
                 offers.append(Offer(LAUNCH_SECONDS + estimate_seconds(tiling, count, problem, target), knobs))
         return sorted(offers, key=lambda offer: offer.seconds)
@@ -80,6 +88,8 @@ class AttentionEngine(Engine):
     def operand_rule(self, anchor: Operation, op: Operation, position: int) -> LayoutRule | None:
         if not isinstance(op, cudnn.SdpaOp):
             return None
+        if _is_worth_staging(op, op.operands[position]):
+            return STAGED_ROWS
         is_ragged = f"{op.port_at(position)}_offsets" in op.given_ports  # a copy would not know the tensor's extent
         return LayoutRule() if is_ragged or op.port_at(position).endswith("_pages") else ROWS if position < 3 else None
 
@@ -105,12 +115,29 @@ def form_of(op: cudnn.SdpaOp, target: Target) -> AttentionTiling:
     return AttentionTiling(target.family, hint(op.inputs[0].shape[3]), hint(op.inputs[2].shape[3]))
 
 
+def _for_every_score(op: cudnn.SdpaOp) -> list[SSAValue]:
+    return [*op.unnamed_operands, *filter(None, [None if op.port("blocks") else op.port("bias")])]
+
+
+def _is_dense(op: cudnn.SdpaOp, value: SSAValue) -> bool:
+    return tensor_of(value).shape[2:] == op.score_shape[2:] and op.score_shape[2] != 1
+
+
+def _is_worth_staging(op: cudnn.SdpaOp, value: SSAValue) -> bool:
+    """Whether it is small and read so often that it pays to compute or copy it into rows that TMA can read."""
+    tensor = tensor_of(value)
+    if value not in _for_every_score(op) or not _is_dense(op, value) or not isinstance(tensor.numel, int):
+        return False
+    is_reused = math.prod(map(hint, op.score_shape)) >= _LEAST_STAGED_USES * tensor.numel
+    return tensor.dtype.is_half and is_reused and tensor.numel * tensor.dtype.bytes <= _MOST_STAGED_BYTES
+
+
 def dense_operands(op: cudnn.SdpaOp, fused: Collection[Operation]) -> Iterator[SSAValue]:
     """The 16-bit tensors in memory of which every score takes its own element, perhaps through pointwise ops."""
-    pending = [*op.unnamed_operands, *filter(None, [None if op.port("blocks") else op.port("bias")])]
+    pending = _for_every_score(op)
     while pending:
         root, views = views_above(value := pending.pop())
-        if tensor_of(value).shape[2:] != op.score_shape[2:] or op.score_shape[2] == 1:
+        if not _is_dense(op, value):
             continue
         if value.owner in fused and isinstance(value.owner, cudnn.PointwiseOp):
             pending += value.owner.operands
@@ -123,16 +150,21 @@ def _tilings_for(op: cudnn.SdpaOp, target: Target, dense: SSAValue | None) -> It
     group = 1 if dense and tensor_of(dense).shape[1] == 1 else group  # TMA cannot repeat a head
     packs = [pack for pack in range(1, GROUP_ROWS + 1) if group % pack == 0]
     fullest = max(packs, key=lambda pack: (GROUP_ROWS // pack * pack, pack))
-    page = page_of(op)
-    for pack, groups, tile_n in product({fullest, packs[-1]}, range(1, MOST_GROUPS + 1), _TILES):
+    page, is_short = page_of(op), op.left is not None and op.left < _SHORT_WINDOW
+    tiles = [each for each in _TILES if each <= _WIDEST_LOADING_TILE or not (op.unnamed_operands or op.given_ports)]
+    for pack, groups, tile_n in product({fullest, packs[-1]}, range(1, MOST_GROUPS + 1), tiles):
         if page and tile_n > WARP * math.gcd(page, tile_n):
             continue
-        pingpong = target.family == "sm90" and groups > 1 and not dense
+        pingpong = target.family == "sm90" and groups > 1
         shape = replace(form, pack=pack, groups=groups, tile_n=tile_n, pingpong=pingpong, staged=bool(dense))
-        ways = (replace(shape, holds_q=holds, q_stages=q).with_most_stages() for holds, q in _WAYS_OF_QUERIES)
+        ways = (
+            replace(shape, holds_q=holds, q_stages=q).with_most_stages()
+            for holds, q in _WAYS_OF_QUERIES[not is_short :]
+        )
         if able := [each for each in ways if not any(each.problems())]:
-            yield max(able, key=lambda each: min(each.stages, 3))
+            yield max(able, key=lambda each: (min(each.stages, 3), each.spare_registers >= _ROOMY))
 
 
-_WAYS_OF_QUERIES = ((True, 2), (True, 1), (False, 2), (False, 1))
-"""Whether they stay in registers, and their stages. The best comes first."""
+_WAYS_OF_QUERIES = ((False, 4), (True, 2), (True, 1), (False, 2), (False, 1))
+"""Whether they stay in registers, and their stages, from the best on. The first suits only a short window."""
+_SHORT_WINDOW = 256

@@ -64,7 +64,7 @@ class Problem:
     computes_a: bool = False
 
 
-def _overlapped(*cycles: float) -> float:
+def overlapped(*cycles: float) -> float:
     """A little more than the longest, since things that run side by side still disturb each other."""
     return sum(each**_SHARPNESS for each in cycles) ** (1 / _SHARPNESS)
 
@@ -98,7 +98,7 @@ def _main_loop(tile: Tiling, p: Problem, busy: float, waves: float) -> float:
     reads = tile.tile_m / 64 * (64 + b) if tile.family == "sm90" else tile.tile_m + b
     shared = (_SHARED_READ * reads + _SHARED_WRITE * (a + b)) * share
     steps = _k_tiles(tile, p) * (_FEW_STAGES if tile.stages < 4 else 1)
-    return steps * _overlapped(
+    return steps * overlapped(
         max(multiply, shared), load, _SHORTEST_STEP, (_LATENCY + _LOAD_IN_LATENCY * load) / (tile.stages - 1)
     )
 
@@ -167,4 +167,4 @@ def estimate_seconds(tile: Tiling, p: Problem, sms: int) -> float:
         tiles = waves * (main_loop + epilogue)
     tiles *= _FILLING_TILE if (tile.tile_m == 192 or tile.tile_n % 32) and waves > _MANY_WAVES else 1
     start = _QUARTET_START if tile.cluster > 2 else _PAIR_START * (tile.cluster - 1)
-    return (start + first_load + _overlapped(tiles, _memory(tile, p, sms))) / CYCLES_PER_SECOND
+    return (start + first_load + overlapped(tiles, _memory(tile, p, sms))) / CYCLES_PER_SECOND
