@@ -26,6 +26,7 @@ from .terms import Terms
 
 _KEYS_WORTH_A_LAUNCH = 512
 _KEYS_WORTH_A_SHARED_LAUNCH = 256
+_SCORES_WORTH_A_LAUNCH = 2**24
 _MOST_SEARCHED = 64
 
 
@@ -48,6 +49,8 @@ def list_blocks(op: cudnn.SdpaOp) -> cudnn.SdpaOp:
 
 
 def _keys_worth_a_launch(op: cudnn.SdpaOp) -> int:
+    if hint(product(op.score_shape)) >= _SCORES_WORTH_A_LAUNCH:
+        return 2 * CELL
     readers = {use.operation for use in (op.port("mask") or op.named_operands["bias"]).uses}
     is_shared = sum(isinstance(reader, cudnn.SdpaOp) for reader in readers) > 1
     return _KEYS_WORTH_A_SHARED_LAUNCH if is_shared else _KEYS_WORTH_A_LAUNCH
