@@ -28,7 +28,8 @@ _BESIDE, _BESIDE_LOADS = 0.16, 0.16
 _STEP_WORK, _STEP_LATENCY, _TILE_WORK, _COLUMN_WORK, _EDGE_WORK = 120, 230, 1000, 3.2, 4.3
 _BYTES_PER_CYCLE = 48
 """What one SM can take in."""
-_FEW_STAGES = 1.05
+_FEW_STAGES, _NARROW_TILE = 1.05, 72
+"""With fewer keys than that, the products wait for queries in shared memory."""
 _UNEVEN_TAIL = 0.06
 """How much of the longest job sticks out."""
 _CUDNN_START, _CUDNN_TILE, _CUDNN_ROUND, _CUDNN_SCORE, _CUDNN_PRODUCTS = 4800, 128, 2000, 0.06, 0.85
@@ -79,6 +80,7 @@ class Problem:
 def estimate_seconds(tiling: AttentionTiling, splits: int, problem: Problem, target: Target) -> float:
     dims, groups = tiling.tile_depth + tiling.tile_width, tiling.groups
     products = 2 * GROUP_ROWS * tiling.tile_n * dims / FLOPS_PER_CYCLE[tiling.family]
+    products *= 1 if tiling.holds_q else max((1 + _NARROW_TILE / tiling.tile_n) / 2, 1)
     weighing = tiling.tile_n / 2 * problem.score_cycles
     loading = 2 * tiling.tile_n * dims / _BYTES_PER_CYCLE
     busy = groups * (max(products, weighing) + _BESIDE * min(products, weighing) + _STEP_WORK)
@@ -96,13 +98,14 @@ def _in_rounds(
 ) -> float:
     jobs, sms = problem.jobs(tiling) * splits, target.typical_sms
     steps = problem.span(tiling) / tiling.tile_n / splits
-    job = (steps + 0.5 if problem.is_uneven else math.ceil(steps)) * step + tile
+    most_steps = math.ceil(problem.keys / tiling.tile_n / splits)
+    job = (min(steps + 0.5, most_steps) if problem.is_uneven else math.ceil(steps)) * step + tile
     memory = problem.moved / jobs / target.bytes_per_second * CYCLES_PER_SECOND
     if not problem.is_uneven:
         return sum(
             count * _with_loads(job, busy * memory) for count, busy in ((jobs // sms, sms), (1, jobs % sms)) if busy
         )
-    longest = math.ceil(problem.keys / tiling.tile_n / splits) * step + tile
+    longest = most_steps * step + tile
     return _with_loads(max(jobs / sms * job + _UNEVEN_TAIL * longest, longest), jobs * memory)
 
 
