@@ -10,8 +10,8 @@ from cudnnc.lowering import pipeline
 
 _COUNTS = "!cudnn.tensor<[2, 1, 1, 1], i32>"
 _GRAPH = f"""
-cudnn.graph @main(%q: !cudnn.tensor<[2, 4, 72, 32], f16>, %k: !cudnn.tensor<[2, 2, 144, 32], f16>,
-    %pool: !cudnn.tensor<[18, 2, 16, 32], f16>, %table: !cudnn.tensor<[2, 1, 9, 1], i32>,
+cudnn.graph @main(%q: !cudnn.tensor<[2, 4, 200, 32], f16>, %k: !cudnn.tensor<[2, 2, 496, 32], f16>,
+    %pool: !cudnn.tensor<[62, 2, 16, 32], f16>, %table: !cudnn.tensor<[2, 1, 31, 1], i32>,
     %m: {_COUNTS}, %n: {_COUNTS}, %starts: !cudnn.tensor<[3, 1, 1, 1], i32>) {{
   %y = cudnn.sdpa(OPERANDS) {{scale = 0.2, right = 0, anchor = "end"}} : !cudnn.tensor<*, *>
   cudnn.return(%y)

@@ -130,7 +130,9 @@ def test_the_case_of_a_large_attention_is_small(length):
     """The shorter length is also a row's stride."""
     with FakeTensorMode():
         inputs = *qkv(4, 32, length, length, 128, 8), torch.empty(4, 1, length, length, dtype=torch.bool)
-        (op,) = kernels_in(lambda *given: attend(*given, enable_gqa=True), inputs, kernel.AttentionOp, target="sm100")
+        (op,) = kernels_in(
+            partial(attend, enable_gqa=True), inputs, kernel.AttentionOp, target="sm100", prefer="attention"
+        )
     case = first_use_case(op)
     assert max(buffer["count"] for buffer in case["buffers"]) < 2**22 and len(json.dumps(case)) < 2**19
 
@@ -152,7 +154,7 @@ def test_cudnn_comes_before_the_form_that_stores_the_scores(monkeypatch):
     imported, compile_module = [], pipeline.partition
     monkeypatch.setattr(pipeline, "partition", lambda m, *rest: imported.append(m.clone()) or compile_module(m, *rest))
     inputs = *qkv(2, 2, 600, 600, 64), rand(2, 600, 600), padding([500, 20], 600)
-    (op,) = kernels_in(biased_and_masked, inputs, kernel.AttentionOp, target="sm120")
+    (op,) = kernels_in(biased_and_masked, inputs, kernel.AttentionOp, target="sm120", prefer="attention")
     assert not op.does_nothing("cells")
     assert ways_of_attention(imported[0])[:3] == ["attention", "cudnn", None]
 

@@ -11,6 +11,7 @@ from itertools import product
 
 import torch
 from xdsl.dialects import arith
+from xdsl.ir import Operation, SSAValue
 
 from ...dialects import kernel, scalar
 from ...dialects.cudnn.attention import CELL, IS_MASKED, MATTERS
@@ -78,7 +79,7 @@ def _extents(op: kernel.AttentionOp) -> list[int]:
 def _case(op: kernel.AttentionOp, extents: Sequence[int] | None, table: Sequence[int]) -> Json:
     shape = extents or op.example[:4]
     assert math.prod(shape) <= _MOST_SCORES or extents, "its bodies take no smaller sizes than the example's"
-    palettes = _palettes(op, shape[3], table)
+    palettes = _palettes(op, [*map(min, shape, op.example)] if op.clipped else shape, table)
     sizes = _sizes(op, extents, palettes) if extents else [*op.example]
     reach = _reach(op, sizes, palettes, ReachApart)
     for length, extent in zip(_run(reach, op, "sequence"), shape[2:], strict=False):
@@ -99,12 +100,20 @@ def _read_by(op: kernel.AttentionOp, *names: str) -> set[int]:
     return {inner.buffer for name in names for inner in op.body(name).ops if isinstance(inner, scalar.LoadOp)}
 
 
-def _palettes(op: kernel.AttentionOp, keys: int, table: Sequence[int]) -> Palettes:
+def _loaded_for(value: SSAValue) -> set[int]:
+    if isinstance(value.owner, scalar.LoadOp):
+        return {value.owner.buffer}
+    return set[int]().union(*map(_loaded_for, value.owner.operands if isinstance(value.owner, Operation) else ()))
+
+
+def _palettes(op: kernel.AttentionOp, extents: Sequence[int], table: Sequence[int]) -> Palettes:
     """Scores lie so far apart that few keys make up a result, and that some peaks have to be raised.
 
-    They are closer under a `score` body, whose fast functions would show. Other integers are likely to be positions.
+    They are closer under a `score` body, whose fast functions would show. Other integers are lengths, which stay
+    within `extents`, or likely to be positions.
     """
-    gain, positions = 32 if op.does_nothing("score") else 8, [keys - keys // 16, keys - keys // 4]
+    gain, end = 32 if op.does_nothing("score") else 8, op.body("sequence").last_op
+    assert end
     floats = {0: [gain * factor for factor in FACTORS], 1: FACTORS, 2: _VALUES}
     palettes: Palettes = {}
     for buffer, dtype in enumerate(op.buffers):
@@ -117,7 +126,8 @@ def _palettes(op: kernel.AttentionOp, keys: int, table: Sequence[int]) -> Palett
         elif table and buffer not in _read_by(op, "sequence"):
             palettes[buffer] = [*table]
         else:
-            palettes[buffer] = positions if dtype.bytes > 1 else [0, 1]
+            most = min(extents[2:]) if buffer in _loaded_for(end.operands[0]) else extents[3]
+            palettes[buffer] = [most - most // 16, most - most // 4] if dtype.bytes > 1 else [0, 1]
     return palettes
 
 
