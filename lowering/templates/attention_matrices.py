@@ -33,6 +33,7 @@ class Matrix:
     strides: Sequence[Int64]
     """Between batch entries, heads and rows. The first two may be 0."""
     clipped: bool
+    family: str
 
     @property
     def box_bytes(self) -> int:
@@ -69,7 +70,8 @@ class Matrix:
         """In one thread."""
         (atom, tensor), factor = described, self.factor
         order = [stride.mode[0] for stride in tensor.stride]
-        name = "cp.async.bulk.tensor.4d.shared::cluster.global.tile.mbarrier::complete_tx::bytes"
+        space = "cta" if self.family == "sm120" else "cluster"  # which there would cost a test and a call
+        name = f"cp.async.bulk.tensor.4d.shared::{space}.global.tile.mbarrier::complete_tx::bytes"
         text = f"{name} [$0], [$1, {{$2, $3, $4, $5}}], [$6];"
         for start in range(0, factor.stage_bytes // factor.lines, factor.panel_bytes):
             place = [Int32(column + start // factor.dtype.bytes), *corner]
@@ -110,6 +112,15 @@ def matrices_of(op: kernel.AttentionOp, sizes: Sequence[Int64]) -> list[Matrix]:
         (Factor(op.buffers[3], GROUP_ROWS, op.tile_n, True, op.stages * op.groups), by_query, keys, heads, queries),
     ]
     return [
-        Matrix(n, factor, box[0], box[1], (columns, own, rows, batch), sizes[op.strides_of(n)], op.clipped and n < 3)
+        Matrix(
+            n,
+            factor,
+            box[0],
+            box[1],
+            (columns, own, rows, batch),
+            sizes[op.strides_of(n)],
+            op.clipped and n < 3,
+            op.family,
+        )
         for n, (factor, box, columns, own, rows) in zip(op.matrices, forms, strict=False)
     ]
