@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
+from itertools import accumulate
+from typing import NamedTuple
 
 from xdsl.dialects import builtin
 from xdsl.ir import Block
@@ -9,7 +11,7 @@ from xdsl.ir import Block
 from .. import scalar
 from ..dtypes import BOOL, F32, I32, I64, DType
 from ..op import FLAG, INTEGER, NATURAL, NUMBER, POSITIVE, Param, one_of
-from ..tilings import SHARED_BYTES, consumer_registers
+from ..tilings import SHARED_BYTES, TENSOR_COLUMNS, consumer_registers
 from .base import WARP, KernelOp
 from .chain import GROUP_ROWS, MOST_GROUPS, SPAN, WIDEST
 
@@ -23,9 +25,24 @@ PART_WORDS, PARTS_AT_ONCE = 4, 4
 """What a partial result has beside its sums, and how many of them a thread loads together."""
 NOTES, NOTE_WORDS = 16, 12
 MOST_STAGES = 8
-_BARRIER_BYTES = 16
+TENSOR_LANES = 128
+_BARRIER_BYTES, _ISSUER_BYTES = 16, 48
 _STREAMED_BYTES = 96 * 1024
 _WORKING_REGISTERS = 26
+
+
+class TensorColumns(NamedTuple):
+    """Where each begins in sm100's tensor memory."""
+
+    sums: int
+    scores: int
+    weights: int
+    queries: int
+    end: int
+
+    @property
+    def allocated(self) -> int:
+        return 1 << (self.end - 1).bit_length()
 
 
 @dataclass(frozen=True)
@@ -63,13 +80,24 @@ class AttentionTiling:
         return self.group_positions * self.groups
 
     @property
+    def has_issuer(self) -> bool:
+        """Whether one warp multiplies for all groups, in tensor memory."""
+        return self.family == "sm100"
+
+    @property
+    def tensor_columns(self) -> TensorColumns:
+        counts = self.tile_width, self.tile_n, self.tile_n // 2, self.tile_depth // 2
+        return TensorColumns(*accumulate((count + -count % SPAN for count in counts), initial=0))
+
+    @property
     def stage_bytes(self) -> int:
         return 2 * self.tile_n * (self.tile_depth + self.tile_width + self.staged * self.groups * GROUP_ROWS)
 
     @property
     def shared_bytes(self) -> int:
         queries = self.q_stages * (2 * self.groups * GROUP_ROWS * self.tile_depth + _BARRIER_BYTES)
-        return queries + self.stages * (self.stage_bytes + _BARRIER_BYTES) + 4 * NOTES * NOTE_WORDS
+        words = 4 * NOTES * NOTE_WORDS + self.has_issuer * _ISSUER_BYTES
+        return queries + self.stages * (self.stage_bytes + _BARRIER_BYTES) + words
 
     @property
     def feeder_registers(self) -> int:
@@ -82,7 +110,7 @@ class AttentionTiling:
     @property
     def spare_registers(self) -> int:
         """Beside the scores, the weights and the sums, and what it holds of the queries and of a staged operand."""
-        in_pairs = self.tile_n * (1 + self.staged) + self.holds_q * self.tile_depth
+        in_pairs = self.tile_n * (1 + self.staged) + (self.holds_q and not self.has_issuer) * self.tile_depth
         return self.registers - _WORKING_REGISTERS - (self.tile_n + self.tile_width) // 2 - in_pairs // 4
 
     def with_most_stages(self, streams: bool = False) -> "AttentionTiling":
@@ -102,6 +130,10 @@ class AttentionTiling:
             yield f"a thread has {self.registers} registers, and would need {-self.spare_registers} more"
         if self.pingpong and (self.family != "sm90" or self.groups == 1):
             yield "'pingpong' is for sm90, with several groups"
+        if self.has_issuer and (self.groups * GROUP_ROWS > TENSOR_LANES or not self.holds_q):
+            yield f"sm100 has 'holds_q', and up to {TENSOR_LANES // GROUP_ROWS} 'groups'"
+        if self.has_issuer and self.tensor_columns.end > TENSOR_COLUMNS:
+            yield f"needs {self.tensor_columns.end} columns of tensor memory, which has {TENSOR_COLUMNS}"
         if not 2 <= self.stages <= MOST_STAGES or self.shared_bytes > SHARED_BYTES[self.family]:
             room = SHARED_BYTES[self.family]
             yield f"needs 2 to {MOST_STAGES} stages, and {self.shared_bytes} bytes must fit in {room}"
@@ -138,7 +170,7 @@ class AttentionOp(KernelOp):
     stages = Param(POSITIVE)
     q_stages = Param(POSITIVE, 1)
     holds_q = Param(FLAG, False)
-    """Whether the queries stay in registers."""
+    """Whether the queries stay in registers, or on sm100 in tensor memory."""
     pingpong = Param(FLAG, False)
     """Whether the groups take turns at the tensor cores."""
     staged = Param(FLAG, False)

@@ -14,10 +14,11 @@ from . import tracing
 from .attention_block import Block
 from .attention_consumer import Consumer
 from .attention_loader import Loader
+from .attention_loop import MainLoop
 from .attention_matrices import matrices_of
 from .attention_results import JOINING_THREADS, join_parts, joining_blocks
 from .attention_schedule import Schedule
-from .chain_products import GroupProducts, WarpProducts
+from .attention_sm100 import Sm100Loop
 from .tracing import Launch, Template, when
 from .warpgroups import GROUP_THREADS, GROUP_WARPS
 
@@ -42,13 +43,14 @@ class AttentionTemplate(Template):
     def device(self, addresses: Sequence[Int64], sizes: Sequence[Int64], *extra: Any) -> None:
         op, (described,) = self.op, extra
         block = Block(op, addresses, sizes)
+        loop = (Sm100Loop if op.tiling.has_issuer else MainLoop)(block)
         with when(block.warp == 0):
             for atom, _ in described:
                 cute.nvgpu.cpasync.prefetch_descriptor(atom)
         for number, ring in enumerate((block.ring, block.q_ring), 1):
             with when(block.warp == number):
                 ring.initialise()
-        cute.arch.sync_threads()
+        loop.begin()
         self.await_previous_kernel()
 
         def feed() -> None:
@@ -56,13 +58,15 @@ class AttentionTemplate(Template):
                 cute.arch.setmaxregister_decrease(op.tiling.feeder_registers)
             with when(block.warp == 0):
                 Loader(block, described).run()
+            loop.issue()
 
         def consume() -> None:
             if op.groups > 1:
                 cute.arch.setmaxregister_increase(op.tiling.registers)
-            Consumer(block, GroupProducts if op.family == "sm90" else WarpProducts).run()
+            Consumer(block, loop).run()
 
         tracing.either(block.warp < GROUP_WARPS, feed, consume)
+        loop.end()
 
     def finish(self, addresses: Sequence[Int64], sizes: Sequence[Int64]) -> None:
         join_parts(self.op, addresses, sizes)

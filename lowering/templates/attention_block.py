@@ -46,9 +46,11 @@ class Block:
             self.placed.append(Placed(factor, free))
             free += factor.stage_bytes * factor.stages
         barriers, warps = cute.recast_ptr(free, dtype=Int64), op.groups * GROUP_WARPS
-        self.ring = Ring(barriers, op.stages, warps, 1)
+        self.ring = Ring(barriers, op.stages, warps + op.tiling.has_issuer, 1)
         self.q_ring = Ring(barriers + 2 * op.stages, op.q_stages, warps, 1)
         self._notes = Int32((barriers + 2 * (op.stages + op.q_stages)).toint())
+        self.spare = barriers + (2 * (op.stages + op.q_stages) + NOTES * NOTE_WORDS // 2)
+        """For the main loop's own words."""
 
     def body(self, name: str) -> Evaluator:
         return Evaluator(self.op, self.op.body(name), self.addresses, self.sizes)

@@ -6,11 +6,11 @@ from cutlass import Int32, Int64, cute
 
 from ...dialects.tensor import VECTOR_BYTES
 from .attention_block import CUT_LEFT, CUT_RIGHT, MASKED, STARTS, STOPS, Block
+from .attention_loop import MainLoop
 from .attention_results import TileResults
 from .attention_rows import Rows
 from .attention_scores import Scores
 from .attention_softmax import Softmax
-from .chain_products import Products
 from .ring import Position
 from .tracing import SHARED, Memory, Value, Variable, either, lesser, pack, raw, repeat, scalar_type, when
 from .warpgroups import GROUP_THREADS, Turns
@@ -19,10 +19,10 @@ from .warpgroups import GROUP_THREADS, Turns
 class Consumer:
     """The first step's values and the last one's keys are not loaded, and nothing uses their products."""
 
-    def __init__(self, block: Block, family: type[Products]) -> None:
+    def __init__(self, block: Block, loop: MainLoop) -> None:
         op = self.op = block.op
         self.block, self.rows = block, Rows(block)
-        self.products = family(op, block.placed[0], block.placed[1:3], self.rows.top)
+        self.products = loop.products(self.rows.top)
         self.turns = Turns(self.rows.group, op.groups, op.pingpong)
         self.scores = Scores(block, self.rows, self.products.hidden[0])
         self.softmax = Softmax(op, self.rows, self.products)

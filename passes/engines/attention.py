@@ -69,7 +69,8 @@ class AttentionEngine(Engine):
     def offers(self, anchor: Operation, target: Target, fused: Sequence[Operation]) -> list[Offer]:
         assert isinstance(anchor, cudnn.SdpaOp)
         problem, offers = Problem.of(anchor, fused), list[Offer]()
-        for tiling in _tilings_for(anchor, target, next(dense_operands(anchor, fused), None)):
+        tilings = [*_tilings_for(anchor, target, next(dense_operands(anchor, fused), None))]
+        for tiling in tilings or _tilings_for(anchor, target, None):  # there may be no room to stage an operand
             jobs = problem.jobs(tiling)
             fills = (rounds * target.typical_sms // jobs for rounds in (0.5, 1, 2, 5) if jobs < 3 * target.typical_sms)
             counts = problem.depends_on_data and jobs > target.typical_sms

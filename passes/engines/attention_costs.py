@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from xdsl.ir import Operation
 
 from ...dialects import cudnn
-from ...dialects.kernel.attention import AttentionTiling
+from ...dialects.kernel.attention import TENSOR_LANES, AttentionTiling
 from ...dialects.kernel.chain import GROUP_ROWS
 from ...dialects.sizes import hint
 from ...dialects.target import Target
@@ -26,6 +26,7 @@ _WEIGHING_WORK = 4
 _BESIDE, _BESIDE_LOADS = 0.16, 0.16
 """The share of the lesser of products and weighing that does not hide behind the other; likewise of work and loads."""
 _STEP_WORK, _STEP_LATENCY, _TILE_WORK, _COLUMN_WORK, _EDGE_WORK = 120, 230, 1000, 3.2, 4.3
+_ISSUED_FLOPS_PER_CYCLE = 8192
 _BYTES_PER_CYCLE = 48
 """What one SM can take in."""
 _FEW_STAGES, _NARROW_TILE = 1.05, 72
@@ -77,6 +78,16 @@ class Problem:
         return max(min(self.seen + spread, self.keys), 1)
 
 
+def _issued_step(tiling: AttentionTiling, weighing: float, loading: float) -> float:
+    """At sm100's nominal rates. An MMA takes as long for one group as for two, and runs beside the weighing.
+
+    A step has two stages in use at once, so only a third hides the loads.
+    """
+    products = 2 * TENSOR_LANES * tiling.tile_n * (tiling.tile_depth + tiling.tile_width) / _ISSUED_FLOPS_PER_CYCLE
+    busy = tiling.groups * (weighing + _STEP_WORK) + _STEP_LATENCY
+    return overlapped(busy, products, loading + products * (tiling.stages == 2))
+
+
 def estimate_seconds(tiling: AttentionTiling, splits: int, problem: Problem, target: Target) -> float:
     dims, groups = tiling.tile_depth + tiling.tile_width, tiling.groups
     products = 2 * GROUP_ROWS * tiling.tile_n * dims / FLOPS_PER_CYCLE[tiling.family]
@@ -86,6 +97,7 @@ def estimate_seconds(tiling: AttentionTiling, splits: int, problem: Problem, tar
     busy = groups * (max(products, weighing) + _BESIDE * min(products, weighing) + _STEP_WORK)
     step = overlapped(busy, products + weighing + _STEP_LATENCY, loading)
     step *= _FEW_STAGES if tiling.stages == 2 else 1
+    step = _issued_step(tiling, weighing, loading) if tiling.has_issuer else step
     tile = _TILE_WORK + _COLUMN_WORK * tiling.width + _EDGE_WORK * tiling.tile_n * problem.is_bounded
     cycles = _in_rounds(problem, tiling, splits, step, tile * math.sqrt(groups), target)
     parts = 4 * problem.batch * problem.heads * problem.queries * tiling.width * splits
