@@ -1,9 +1,15 @@
 """The Blackwell families' generated code, on the simulator."""
 
+import re
+from functools import partial
+from unittest import mock
+
 import pytest
 import torch
 from simulator import launch
-from suite.cases import F32, rand, randint
+from suite.attention import attend, padding, qkv
+from suite.cases import F16, F32, rand, randint
+from suite.flash import causal, grouped, windowed
 from suite.fusions import ends_of, rotated_halves, scores
 from suite.narrow import E5M2, block_scaled, float8, quantized, scaled_mm
 
@@ -18,30 +24,37 @@ MULTICAST_A, PAIRED = {"paired": 0, "cluster_m": 1, "cluster_n": 2}, {"paired": 
 
 
 @pytest.fixture
-def compare(monkeypatch):
-    """Runs a function's GEMM on the reference executor and on the simulator."""
+def compare():
+    """Runs a function's GEMM or attention on the reference executor and on the simulator."""
 
-    def compare(function, inputs, arch, knobs, **settings):
-        compiled, plain = (
-            fx.compile(function, inputs, target=arch, knobs={"gemm": knobs}, build=False),
-            executor.run_kernel,
+    def compare(function, inputs, arch, knobs, template="gemm", **settings):
+        compiled = fx.compile(
+            function,
+            inputs,
+            target=arch,
+            knobs={template: knobs},
+            prefer="" if template == "gemm" else template,
+            build=False,
         )
+        kind, plain = kernel.AnyGemm if template == "gemm" else kernel.AttentionOp, executor.run_kernel
         expected, simulated = compiled(*inputs), []
 
         def run_kernel(op, buffers, sizes):
-            if not isinstance(op, kernel.AnyGemm):
+            if not isinstance(op, kind):
                 return plain(op, buffers, sizes)
             simulated.append(op)
             return launch.run(op, buffers, sizes, arch, **settings)
 
-        monkeypatch.setattr(executor, "run_kernel", run_kernel)
-        outcome = compiled(*inputs)
+        with mock.patch.object(executor, "run_kernel", run_kernel):
+            outcome = compiled(*inputs)
         assert len(simulated) == 1
         for got, wanted in zip(
             *([each] if torch.is_tensor(each) else each for each in (outcome, expected)), strict=True
         ):
             rtol = max(torch.finfo(got.dtype).eps, 1e-5) if got.is_floating_point() else 0
-            torch.testing.assert_close(got.float(), wanted.float(), rtol=rtol, atol=1e-3)
+            atol = 1e-3 if template == "gemm" else rtol  # weights are rounded under another peak
+            torch.testing.assert_close(got.float(), wanted.float(), rtol=rtol, atol=atol)
+        return simulated[0]
 
     return compare
 
@@ -134,15 +147,62 @@ def test_block_scales(arch, knobs, scaling, compare):
     compare(lambda a, b, *scales: scaled_mm(a, b.T, *scales, out_dtype=F32), (a, b, a_scales, b_scales), arch, knobs)
 
 
+def without_line(mark, which, ptx):
+    lines = ptx.splitlines()
+    del lines[[number for number, line in enumerate(lines) if mark in line][which]]
+    return "\n".join(lines)
+
+
 @pytest.mark.parametrize(
     ("mark", "which"),
     [("mbarrier.try_wait", 0), ("mbarrier.try_wait", -3), ("mbarrier.try_wait", -1), ("tcgen05.commit", 0)],
 )
 def test_the_simulator_notices_a_missing_barrier(mark, which, compare):
-    def without_one(ptx):
-        lines = ptx.splitlines()
-        del lines[[number for number, line in enumerate(lines) if mark in line][which]]
-        return "\n".join(lines)
-
+    without_one = partial(without_line, mark, which)
     with pytest.raises(AssertionError):
         compare(biased, factors(136, 200, 200), "sm100", ONE | {"tile_n": 64, "stages": 2}, change=without_one)
+
+
+def rising_scores():
+    """Each tile of keys lies so far above the one before that its weights would overflow."""
+    return *qkv(1, 1, 20, 100, 64, dtype=F16), (torch.arange(100) * 0.4).expand(20, 100).to(F32)
+
+
+def hidden_nans():
+    (q, k, v), visible = qkv(2, 1, 30, 600, 32), padding([40, 70], 600)
+    return q, k, v.masked_fill(~visible.mT, torch.nan), visible
+
+
+def wide_values():
+    return *qkv(1, 1, 70, 100, 40)[:2], qkv(1, 1, 70, 100, 72)[2]
+
+
+PLAIN = {"groups": 2, "tile_n": 32, "stages": 2, "holds_q": 1, "q_stages": 1, "splits": 1}
+ATTENTION = {
+    "band": (partial(windowed, window=40), partial(qkv, 1, 4, 50, 90, 128, 1), {"tile_n": 48, "pack": 4}),
+    "mask": (attend, hidden_nans, {}),
+    "peak": (attend, rising_scores, {"groups": 1}),
+    "split": (grouped, partial(qkv, 1, 3, 2, 150, 32, 1), {"groups": 1, "splits": 2, "pack": 3}),
+    "dims": (causal, wide_values, {"tile_n": 80, "stages": 3}),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "arch"), [*((name, "sm100") for name in ATTENTION), *((name, "sm120") for name in [*ATTENTION][:4])]
+)
+def test_attention(name, arch, compare):
+    function, inputs, knobs = ATTENTION[name]
+    op = compare(function, inputs(), arch, PLAIN | knobs, "attention", schedules=2 if arch == "sm100" else 1)
+    assert op.family == arch and (name == "split") == bool(op.split_lanes)
+
+
+def test_the_simulator_notices_a_missing_barrier_in_attention(compare):
+    """The issuing warp's waits for the queries, the scores and the weights, and a consumer's for each product."""
+    run = partial(compare, causal, qkv(1, 3, 48, 48, 32, 1), "sm100", PLAIN | {"tile_n": 16, "pack": 1}, "attention")
+    built = launch.ptx_of(run(schedules=1), "sm100")
+    waits = re.findall(r"mbarrier\.try_wait.*?(?=mbarrier\.try_wait|$)", built[0], re.S)
+    handovers = [number for number, wait in enumerate(waits) if "tcgen05.fence::after" in wait[:400]]
+    assert len(handovers) == 8
+    for mark, which in [*(("mbarrier.try_wait", handovers[n]) for n in (0, 1, 2, 4, 5, 6)), ("wait::st", 1)]:
+        with pytest.raises(AssertionError):
+            run(change=partial(without_line, mark, which), built=built)

@@ -1,14 +1,18 @@
 """Real CuTeDSL builds of every template. They need no GPU."""
 
 import itertools
+import os
 import re
+import struct
 import warnings
 from functools import partial
 from unittest import mock
 
 import pytest
 import torch
+from attention_kernels import GRAPHS, IN_SUITE, VARIANTS, attention_kernels
 from suite import CASES
+from suite.attention import attend
 from suite.cases import BF16, F32
 from suite.narrow import E2M1X2, E4M3, E8M0, scaled_mm
 from suite.products import linear_gelu
@@ -89,7 +93,16 @@ def assert_fits(op, arch, folder):
 
 def frame_sizes(cubin):
     """Each kernel has a record of format 4, attribute 0x11 and 8 bytes: its symbol, and its frame's size."""
-    return [int.from_bytes(size, "little") for size in re.findall(rb"\x04\x11\x08\x00.{4}(.{4})", cubin, re.S)]
+    records = re.findall(rb"\x04\x11\x08\x00.{4}(.{4})", section_of(cubin, b".nv.info"), re.S)
+    return [int.from_bytes(size, "little") for size in records]
+
+
+def section_of(elf, name):
+    (table,), (entry_bytes, count, names) = struct.unpack_from("<Q", elf, 0x28), struct.unpack_from("<3H", elf, 0x3A)
+    headers = [struct.unpack_from("<I20x2Q", elf, table + number * entry_bytes) for number in range(count)]
+    return next(
+        elf[start:][:size] for own, start, size in headers if elf.startswith(name + b"\0", headers[names][1] + own)
+    )
 
 
 @pytest.mark.parametrize("arch", FAMILIES)
@@ -147,6 +160,50 @@ def test_the_default_tile_of_a_large_product_fits(kind, arch, tmp_path):
         op = kernels_in(*large_product(kind), kernel.GemmOp, target=arch)[0]
     assert op.scaling == (kind if kind in ("mxfp8", "nvfp4") else None)
     assert_fits(op, arch, tmp_path)
+
+
+def attention_builds():
+    """Each variant for one family in turn, or with CUDNNC_TESTS_ALL_BUILDS every case for all."""
+    if os.environ.get("CUDNNC_TESTS_ALL_BUILDS"):
+        return list(itertools.product([*IN_SUITE, *GRAPHS], FAMILIES))
+    return list(zip(VARIANTS, itertools.cycle(FAMILIES)))
+
+
+def assert_attention_fits(op, arch, folder):
+    ptx = ptx_of(op, arch, folder, "ptx cubin")
+    assert f".target sm_{arch[2:]}a" in ptx and {mma for mma in FAMILIES.values() if mma in ptx} == {FAMILIES[arch]}
+    assert op.tiling.shared_bytes <= SHARED_BYTES[arch]
+    assert set(frame_sizes(next(folder.glob("*.cubin")).read_bytes())) == {0}
+
+
+@pytest.mark.parametrize(("name", "arch"), attention_builds())
+def test_attention_builds_for_each_family(name, arch, tmp_path_factory):
+    for op in attention_kernels(name, arch):
+        assert_attention_fits(op, arch, tmp_path_factory.mktemp("build"))
+
+
+def large_attention(arch, depth, width, has_bias=False):
+    with FakeTensorMode():
+        shapes = [(2, 16, LARGE, dim) for dim in (depth, depth, width, *[LARGE] * has_bias)]
+        inputs = [torch.empty(shape, dtype=BF16) for shape in shapes]
+        function = partial(attend, is_causal=not has_bias)
+        (op,) = kernels_in(function, inputs, kernel.AttentionOp, target=arch, prefer="attention")
+    return op
+
+
+@pytest.mark.parametrize("arch", FAMILIES)
+def test_the_default_tile_of_a_large_attention_fits(arch, tmp_path):
+    assert_attention_fits(large_attention(arch, 128, 128), arch, tmp_path)
+
+
+@pytest.mark.parametrize("arch", ["sm100", "sm120"])
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_blackwell_has_a_tiling_for_every_head_dim(arch, has_bias):
+    """Dims are padded to multiples of 32, so the least of each range stands for it."""
+    for depth, width in [*((dim, dim) for dim in range(8, 256, 32)), (256, 256), (256, 8), (8, 256)]:
+        tiling = large_attention(arch, depth, width, has_bias).tiling
+        assert (tiling.depth, tiling.width) == (depth, width) and not any(tiling.problems())
+        assert tiling.shared_bytes <= SHARED_BYTES[arch] and (arch != "sm100" or tiling.tensor_columns.allocated <= 512)
 
 
 def test_a_spill_is_seen(tmp_path):

@@ -8,10 +8,9 @@ from functools import partial
 import numpy as np
 
 from . import tensor_cores
-from .warps import Warp, listed, width_of
+from .warps import LANES, Warp, listed, width_of
 
 SHARED_START, RANK_SHIFT = 1024, 24
-_WARPS = 12
 _WITHOUT_EFFECT = ("fence", "prefetch", "griddepcontrol", "setmaxnreg")
 
 
@@ -48,12 +47,12 @@ class Barrier:
 
 
 class Block:
-    def __init__(self, rank, count, shared_bytes, program, names):
+    def __init__(self, rank, shared_bytes, program, constants):
         self.rank, self.shared = rank, np.full(SHARED_START + shared_bytes, 0xFF, np.uint8)
         self.barriers, self.tensor, self.warps = {}, None, []
-        self.constants = names | {"%ctaid.x": rank, "%nctaid.x": count}
+        self.constants = constants
         self.constants["__dynamic_shmem__0"] = SHARED_START + (rank << RANK_SHIFT)
-        self.warps = [Warp(self, number, program) for number in range(_WARPS)]
+        self.warps = [Warp(self, number, program) for number in range(program[2])]
 
     def barrier(self, address):
         assert not all(warp.is_done for warp in self.warps), "a signal reaches a block that has ended"
@@ -65,15 +64,16 @@ class Block:
 
 
 class Cluster:
-    """It is the whole grid, and so takes every tile."""
+    """Unless it has a `first` block other than 0, it is the whole grid, and so takes every tile."""
 
-    def __init__(self, program, size, shared_bytes, memory, maps, seed):
+    def __init__(self, program, size, shared_bytes, memory, maps, seed, first=0):
         self.memory, self.maps, self.random = memory, list(maps.values()), random.Random(seed)
-        names = {name: number for number, name in enumerate(maps)}
-        self.blocks = [Block(rank, size, shared_bytes, program, names) for rank in range(size)]
+        names = {name: number for number, name in enumerate(maps)} | {"%nctaid.x": first + size}
+        self.blocks = [Block(rank, shared_bytes, program, names | {"%ctaid.x": first + rank}) for rank in range(size)]
         self.loads, self.stores, self.meetings, self.copies = [], {}, {}, {}
         self.tensor_work = {block: deque() for block in self.blocks}
 
+    @np.errstate(all="ignore")
     def run(self):
         """A few parties at a time stand still, while the others get as far ahead as they can."""
         warps = [warp for block in self.blocks for warp in block.warps]
@@ -96,10 +96,11 @@ class Cluster:
         return steps > 0
 
     def _finish(self, queue):
-        """Loads end in any order, and the tensor cores' work in its own."""
+        """Loads end in any order, and the tensor cores' work in its own. Either may be slow, or all done at once."""
         if not queue:
             return False
-        (queue.pop(self.random.randrange(len(queue))) if queue is self.loads else queue.popleft())()
+        for _ in range(self.random.choice([1, len(queue)])):
+            (queue.pop(self.random.randrange(len(queue))) if queue is self.loads else queue.popleft())()
         return True
 
     def _special(self, warp, name, *operands):
@@ -128,27 +129,31 @@ class Cluster:
         memory, places = self._bytes_at(warp, name, address, values.shape[1])
         memory[places] = values[warp.active]
 
-    def _atom(self, warp, name, _, address, source):
+    def _atom(self, warp, name, result, address, source):
         word = self.memory[warp.number_in(address) :][:4].view(np.uint32)
-        assert name[-2:] == ["max", "u32"]
-        word[0] = max(word[0], warp.number_in(source))
+        assert name[-1] == "u32" and (name[-2] == "max" or warp.active.sum() == 1)
+        warp.write(result, word[0])
+        word[0] = {"max": max, "add": sum}[name[-2]]([int(word[0]), warp.number_in(source)])
 
-    def _meet(self, warp, parties, place):
-        """Whether all have arrived where this warp waits."""
-        counts = self.meetings.setdefault(place, {})
+    def _meet(self, warp, count, place):
+        """Whether so many warps have arrived where this one waits."""
         if not warp.arrived:
-            warp.arrived, counts[warp] = True, counts.get(warp, 0) + 1
-        warp.arrived = not all(counts.get(other, 0) >= counts[warp] for other in parties)
-        return not warp.arrived
+            warp.arrived = self.meetings.setdefault(place, [])
+            warp.arrived.append(warp)
+        if len(warp.arrived) < count:
+            return False
+        if self.meetings.get(place) is warp.arrived:
+            del self.meetings[place]
+        warp.arrived = False
+        return True
 
     def _bar(self, warp, name, number, threads=None):
-        """A barrier for some of the threads is for the last warps."""
-        assert warp.active.all()
-        parties = warp.block.warps[-warp.number_in(threads) // 32 if threads else 0 :]
-        return "warp" in name or self._meet(warp, parties, warp.number_in(number))
+        assert warp.active.all() and "arrive" not in name
+        count = warp.number_in(threads) // 32 if threads else len(warp.block.warps)
+        return "warp" in name or self._meet(warp, count, (warp.block, warp.number_in(number)))
 
     def _barrier(self, warp, name):
-        return "wait" not in name or self._meet(warp, [other for block in self.blocks for other in block.warps], None)
+        return "wait" not in name or self._meet(warp, sum(len(block.warps) for block in self.blocks), None)
 
     def _mapa(self, warp, name, result, address, rank):
         warp.write(result, warp.bits(address) % 2**RANK_SHIFT + (warp.bits(rank) << RANK_SHIFT))
@@ -186,7 +191,9 @@ class Cluster:
         elif "bulk_group" in name:
             groups[-1].append(self._box(warp, *operands[:2], is_store=True))
         else:
-            self._load_box(warp, name, *operands)
+            for lane in np.flatnonzero(warp.active):
+                warp.active = lane == LANES
+                self._load_box(warp, name, *operands)
 
     def _copy_by_threads(self, warp, name, *operands):
         """A warp's copies land, and its lanes arrive, only some time after it has asked for that."""
@@ -200,11 +207,11 @@ class Cluster:
             waiting.append(partial(warp.block.barrier(warp.number_in(operands[0])).change, int(warp.active.sum())))
             self.loads.append(partial(lambda steps: [step() for step in steps], self.copies.pop(warp)))
 
-    def _load_box(self, warp, name, destination, tensor, barrier, mask, *_):
+    def _load_box(self, warp, name, destination, tensor, barrier, mask=None, *_):
         """What it will overwrite is spoilt at once."""
         (places, inside, shared), barrier = self._box(warp, tensor, destination), warp.number_in(barrier)
         is_multicast = "multicast::cluster" in name
-        assert warp.active.sum() == 1 and warp.number_in(destination) >> RANK_SHIFT == warp.block.rank
+        assert warp.number_in(destination) >> RANK_SHIFT == warp.block.rank
         assert "cta_group::2" in name or barrier >> RANK_SHIFT == warp.block.rank
 
         def arrive(block):
@@ -225,17 +232,23 @@ class Cluster:
             block.tensor = None
         elif name[1] == "ld":
             tensor_cores.tensor_load(warp, name, *operands)
+        elif name[1] == "st":
+            warp.tensor_stores.append(tensor_cores.tensor_store(warp, name, *operands))
+        elif name[1] == "wait::st":
+            while warp.tensor_stores:
+                warp.tensor_stores.pop(0)()
         elif name[1] in ("mma", "cp", "commit"):
             assert warp.active.sum() == 1 and block is blocks[0]
             numbers = [warp.number_in(each) for each in operands if not each.startswith("{")]
-            self.tensor_work[block].append(partial(self._tensor_work, name, blocks, *numbers))
+            holds_a = name[1] == "mma" and operands[1].startswith("[")
+            self.tensor_work[block].append(partial(self._tensor_work, name, blocks, holds_a, *numbers))
 
-    def _tensor_work(self, name, blocks, *numbers):
+    def _tensor_work(self, name, blocks, holds_a, *numbers):
         if name[1] == "cp":
             tensor_cores.copy_scales(blocks, *numbers)
         elif name[1] == "mma":
             tensor_cores.tensor_mma(
-                blocks, name[3].removeprefix("kind::"), *numbers[:4], numbers[4:-1], numbers[-1] & 1
+                blocks, name[3].removeprefix("kind::"), *numbers[:4], numbers[4:-1], numbers[-1] & 1, holds_a
             )
         else:
             for block in self._in_mask(numbers[1]) if numbers[1:] else blocks[:1]:

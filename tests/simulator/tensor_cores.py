@@ -1,5 +1,7 @@
 """The MMA instructions of sm100 and sm120, with their descriptors and layouts as the PTX ISA gives them."""
 
+from functools import partial
+
 import numpy as np
 
 from .warps import LANES, decode, listed
@@ -80,17 +82,25 @@ def copy_scales(blocks, address, descriptor):
         block.tensor_columns(address, 4)[:] = np.tile(words, (4, 1))
 
 
-def tensor_mma(blocks, kind, address, a, b, instruction, scale_addresses, accumulates):
-    """Each block has its own 128 rows of A and of the sums, and its share of B."""
+def tensor_mma(blocks, kind, address, a, b, instruction, scale_addresses, accumulates, holds_a):
+    """Each block has its own 128 rows of A and of the sums, and its share of B. A held A has a row in each lane."""
     m, n = field(instruction, 24, 5) << 4, field(instruction, 17, 6) << 3
     kinds = [_FORMATS[kind][field(instruction, first, 3)] for first in (7, 10)]
     assert (
         m == 128 * len(blocks) and not field(instruction, 13, 2) and (scale_addresses or field(instruction, 4, 2) == 1)
     )
+    assert n % 16 == 0 and n <= 256
     shares = (matrix_bytes(block.shared, b, n // len(blocks), 32, not field(instruction, 16, 1)) for block in blocks)
     right = elements(np.vstack([*shares]), kinds[1])
     for block in blocks:
-        factors = [elements(matrix_bytes(block.shared, a, 128, 32, not field(instruction, 15, 1)), kinds[0]), right]
+        k_major = not field(instruction, 15, 1)
+        assert k_major or not holds_a
+        left = (
+            block.tensor_columns(a, 8).copy().view(np.uint8)
+            if holds_a
+            else matrix_bytes(block.shared, a, 128, 32, k_major)
+        )
+        factors = [elements(left, kinds[0]), right]
         for side, place in enumerate(scale_addresses):
             byte, count = field(instruction, (29, 4)[side], 2), 4 if kind == "mxf4nvf4" else 1
             words = block.tensor_columns(place % 2**30, len(factors[side]) // 32)[:32].T.copy()
@@ -100,9 +110,25 @@ def tensor_mma(blocks, kind, address, a, b, instruction, scale_addresses, accumu
         sums[:] = factors[0] @ factors[1].T + (sums if accumulates else 0)
 
 
+def _tensor_places(warp, name, registers, address):
+    """The columns that an instruction covers, and the lane and column there of each register in each thread."""
+    (lane, column), count = divmod(warp.number_in(address), 2**16), len(listed(registers))
+    in_a_row, number = {"16x256b": 2, "16x128b": 1}[name[4]], np.arange(count)[:, None]
+    assert lane % 16 == 0 and lane // 32 == warp.number % 4, "a warp reaches only its own lanes"
+    assert count == 2 * in_a_row * int(name[5][1:])
+    lanes = lane + _QUAD + number // in_a_row % 2 * 8
+    columns = (number // (2 * in_a_row) * 4 + _IN_QUAD) * in_a_row + number % in_a_row
+    return warp.block.tensor_columns(column, 2 * count), (lanes, columns)
+
+
 def tensor_load(warp, name, results, address):
-    lane, column = divmod(warp.number_in(address), 2**16)
-    assert "16x256b" in name and lane % 16 == 0 and lane // 32 == warp.number % 4, "a warp reaches only its own lanes"
-    held = warp.block.tensor_columns(column, 2 * len(listed(results)))
-    for number, result in enumerate(listed(results)):
-        warp.write(result, held[lane + _QUAD + number // 2 % 2 * 8, number // 4 * 8 + _IN_QUAD * 2 + number % 2])
+    held, places = _tensor_places(warp, name, results, address)
+    for result, value in zip(listed(results), held[places], strict=True):
+        warp.write(result, value)
+
+
+def tensor_store(warp, name, address, sources):
+    """Spoils its places at once, and returns what fills them."""
+    held, places = _tensor_places(warp, name, sources, address)
+    held[places] = 2**32 - 1
+    return partial(held.__setitem__, places, [warp.read(source, "u32") for source in listed(sources)])
