@@ -3,18 +3,19 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ..dialects import cudnn, scalar
 from ..dialects.builder import GraphBuilder
-from ..dialects.cudnn.attention import CELL, IS_MASKED, MATTERS
+from ..dialects.cudnn.attention import CELL, IS_MASKED, MASK_BLOCK, MATTERS
 from ..dialects.cudnn.views import project
 from ..dialects.dtypes import BF16, BOOL, F32, I64
-from ..dialects.kernel.attention import LONGEST, RESULT_LANES
+from ..dialects.kernel.attention import FLOAT8_PEAK, LONGEST, RESULT_LANES
 from ..dialects.sizes import Size, Sizes, divisor, dot
-from ..dialects.tensor import Tensor, TensorType, tensor_of
+from ..dialects.tensor import VECTOR_BYTES, Tensor, TensorType, tensor_of
 from ..passes.composites import decompose
 from ..passes.composites.attention import GraphSteps
 from ..passes.domain import Domain, pin_all
@@ -73,6 +74,7 @@ class AttentionBodies:
         self.has_cells = "blocks" in self.ports
         self.uses_keys = bool(op.unnamed_operands) or not {"bias", "mask", "block_mask"}.isdisjoint(self.ports)
         self.lanes = 2 if self.uses_keys and divisor(op.key_count) % 2 == 0 else 1
+        self.is_float8 = op.inputs[0].dtype.is_float8
         self.scale = 1.0
         """What `score` leaves for the template to multiply by, which costs it nothing."""
 
@@ -142,7 +144,8 @@ class AttentionBodies:
             if f"{name}_pages" in self.ports:
                 offset = dot((self._page(elements, name, tensor), 0, position % tensor.shape[2], 0), tensor.layout)
             else:
-                offset = self._start(elements, name, tensor, RESULT_LANES) + position * tensor.layout[2]
+                start = self._start(elements, name, tensor, VECTOR_BYTES // tensor.dtype.bytes)
+                offset = start + position * tensor.layout[2]
             offsets.append(body.index(offset))
         return body.finish(*offsets)
 
@@ -163,9 +166,14 @@ class AttentionBodies:
         batch, heads, *lengths = self.op.score_shape
         elements = self._elements((batch, heads, *((length + CELL - 1) // CELL for length in lengths)))
         body = elements.body
-        return body.finish(
-            elements.own(self.ports["blocks"]) if self.has_cells else body.constant(MATTERS | IS_MASKED, builtin.i32)
-        )
+        if self.has_cells:
+            return body.finish(elements.own(self.ports["blocks"]))
+        if "block_mask" not in self.ports or "mask" in self.ports:
+            return body.finish(body.constant(MATTERS | IS_MASKED, builtin.i32))
+        row, column = (index // (MASK_BLOCK // CELL) for index in body.indices[2:])
+        byte = body.retype(elements.at(self.ports["block_mask"], (*body.indices[:2], row, column // 8)), builtin.i64)
+        is_set = body.compare("ne", body.op("andi", body.op("shrsi", byte, body.index(column % 8)), 1), 0)
+        return body.finish(body.select(is_set, body.constant(MATTERS, builtin.i32), IS_MASKED))
 
     def _present(self) -> Block:
         """The part of the mask that hides a key from all of a tile's queries."""
@@ -192,6 +200,8 @@ class AttentionBodies:
         elements = self._of_scores(op.score_shape, self.lanes, [builtin.f32, *staged])
         if self.staged:
             elements.given[self.staged] = elements.body.block.args[-1]
+        if self.is_float8 and not (op.regions or op.alibi or "bias" in self.ports):
+            return self._score_in_base_two(elements)
         own = self.b.changed(op, bias=None) if self.has_cells else op
         score = elements.own(
             self._in_parts(_FromProduct(self.b, own, self._stand_in(elements, op.score_shape, 4)).scores())
@@ -201,6 +211,17 @@ class AttentionBodies:
         if only_hides and 2**-30 < factor < 2**30:
             score, self.scale = unscaled, factor
         return elements.body.finish(score)
+
+    def _scaled(self, value: SSAValue, *ports: str) -> SSAValue:
+        given = (self.ports[port] for port in ports if port in self.ports)
+        return reduce(lambda x, y: self.b.pointwise("mul", x, y, compute=F32, into=F32), given, value)
+
+    def _score_in_base_two(self, elements: _Given) -> Block:
+        """One multiplication for all scales, the template's included."""
+        self.scale, number = math.log(2), self.b.constant(self.op.scale / math.log(2), F32, (1, 1, 1, 1))
+        factor = self._scaled(number, "scale_by", "descale_q", "descale_k")
+        score = self.b.pointwise("mul", self._stand_in(elements, self.op.score_shape, 4), factor)
+        return elements.body.finish(elements.own(score))
 
     def _mask(self) -> Block:
         elements = self._of_scores(self.op.score_shape, self.lanes, [builtin.f32])
@@ -222,20 +243,38 @@ class AttentionBodies:
         factor, stats = f("div", share, total), f("add", peak, f("log", total))
         factor = f("where", f("eq", total, 0.0), 0.0, factor) if op.safe else factor
         if "q_lengths" in self.ports:
-            is_inside = f("lt", self.b.iota(shape[2], 2, 4), self.ports["q_lengths"], compute=I64)
+            is_inside = self._is_a_query()
             factor, stats = f("where", is_inside, factor, 0.0), f("where", is_inside, stats, -math.inf)
         if (result := op.named_results.get("stats")) and result in self.results:
             self._store(elements, "stats", result, (*elements.body.indices, 0), elements.own(stats))
-        return elements.body.finish(elements.own(factor))
+        if self.is_float8:
+            self._keep_largest(elements.body, "amax_s", elements.own(f("minimum", f("mul", factor, FLOAT8_PEAK), 1.0)))
+        return elements.body.finish(elements.own(self._scaled(factor, "scale_s", "descale_s", "descale_v")))
+
+    def _is_a_query(self) -> SSAValue:
+        return self.b.pointwise("lt", self.b.iota(self.op.score_shape[2], 2, 4), self.ports["q_lengths"], compute=I64)
+
+    def _keep_largest(self, body: Body, name: str, element: SSAValue) -> None:
+        if (result := self.op.named_results.get(name)) and result in self.results:
+            body.store(self.results[result], (0, 0, 0, 0), body.op("absf", element), combine="amax")
 
     def _epilogue(self) -> Block:
         op, dtype = self.op, self.op.output.dtype
-        elements = self._elements(op.output.shape, RESULT_LANES, [scalar.stored_type(dtype if dtype.is_half else F32)])
+        given = dtype if dtype.is_half else F32
+        if self.is_float8:  # `scale_o` is yet to come, so f16 lacks the range
+            given = BF16 if dtype.is_float8 or dtype == BF16 else F32
+        elements = self._elements(op.output.shape, RESULT_LANES, [scalar.stored_type(given)])
         body, result = elements.body, elements.body.block.args[-1]
         body.converts_float8 = True
         body.define(self.domain.point, body.indices)
+        result = body.from_stored(result, given)
+        if "q_lengths" in self.ports and "o_offsets" not in self.ports:
+            result = body.select(elements.own(self._is_a_query()), result, 0)  # padding may have made it NaN
+        if self.is_float8:
+            self._keep_largest(body, "amax_o", result)
+            result = body.op("mulf", result, body.retype(elements.own(self.ports["scale_o"]), builtin.f32))
         elements.known[op.result, self.domain.point, ALWAYS] = (
-            body.from_stored(result, dtype) if dtype.is_half else body.convert(result, dtype)
+            result if given == dtype and not self.is_float8 else body.convert(result, dtype)
         )
         for value in (value for value in self.results if value not in op.results[1:]):
             op.require(value in self.domain.pinned, "each result of attention must follow from its own")

@@ -54,7 +54,7 @@ def lower_attention(dispatch: DispatchOp, target: Target) -> Lowered:
     bodies = AttentionBodies(op, arguments, order, staged, tiling.pack)
     blocks = bodies.all()
     is_aligned = op.left is None or bool(op.port("blocks"))
-    ragged = [bool(op.port(f"{name}_offsets")) for name in op.result_names]
+    ragged = [bool(op.port(f"{name}_offsets")) for name in op.result_names if not name.startswith("amax")]
     callee = kernel.AttentionOp.make(
         (),
         (),

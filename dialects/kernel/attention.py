@@ -21,11 +21,15 @@ RESULT_LANES = 8
 """Head dims are multiples of this."""
 PAGE_ROWS = 8
 """So are pages, since a swizzle repeats after so many rows."""
+STEP_BACK = 2**33
+"""With `clipped`, places are counted from up to so many bytes before a tensor."""
 PART_WORDS, PARTS_AT_ONCE = 4, 4
 """What a partial result has beside its sums, and how many of them a thread loads together."""
 NOTES, NOTE_WORDS = 16, 12
 MOST_STAGES = 8
 TENSOR_LANES = 128
+FLOAT8_PEAK = 256
+"""With 8-bit factors, a row's largest weight, in e4m3. Its `peak` lies that far below its largest score."""
 _BARRIER_BYTES, _ISSUER_BYTES = 16, 48
 _STREAMED_BYTES = 96 * 1024
 _WORKING_REGISTERS = 26
@@ -61,6 +65,11 @@ class AttentionTiling:
     holds_q: bool = False
     pingpong: bool = False
     staged: bool = False
+    float8: bool = False
+
+    @property
+    def element_bytes(self) -> int:
+        return 1 if self.float8 else 2
 
     @property
     def tile_depth(self) -> int:
@@ -91,13 +100,15 @@ class AttentionTiling:
 
     @property
     def stage_bytes(self) -> int:
-        return 2 * self.tile_n * (self.tile_depth + self.tile_width + self.staged * self.groups * GROUP_ROWS)
+        """8-bit values are there twice: as they come, and transposed."""
+        others = self.tile_width + self.staged * self.groups * GROUP_ROWS
+        return self.tile_n * (self.element_bytes * self.tile_depth + 2 * others)
 
     @property
     def shared_bytes(self) -> int:
-        queries = self.q_stages * (2 * self.groups * GROUP_ROWS * self.tile_depth + _BARRIER_BYTES)
+        queries = self.q_stages * (self.element_bytes * self.groups * GROUP_ROWS * self.tile_depth + _BARRIER_BYTES)
         words = 4 * NOTES * NOTE_WORDS + self.has_issuer * _ISSUER_BYTES
-        return queries + self.stages * (self.stage_bytes + _BARRIER_BYTES) + words
+        return queries + self.stages * (self.stage_bytes + _BARRIER_BYTES * (1 + self.float8)) + words
 
     @property
     def feeder_registers(self) -> int:
@@ -110,8 +121,9 @@ class AttentionTiling:
     @property
     def spare_registers(self) -> int:
         """Beside the scores, the weights and the sums, and what it holds of the queries and of a staged operand."""
-        in_pairs = self.tile_n * (1 + self.staged) + (self.holds_q and not self.has_issuer) * self.tile_depth
-        return self.registers - _WORKING_REGISTERS - (self.tile_n + self.tile_width) // 2 - in_pairs // 4
+        factors = self.tile_n + (self.holds_q and not self.has_issuer) * self.tile_depth
+        packed = (self.element_bytes * factors + 2 * self.staged * self.tile_n) // 8
+        return self.registers - _WORKING_REGISTERS - (self.tile_n + self.tile_width) // 2 - packed
 
     def with_most_stages(self, streams: bool = False) -> "AttentionTiling":
         """Keys that are read only once come faster with fewer of them under way."""
@@ -122,8 +134,10 @@ class AttentionTiling:
     def problems(self) -> Iterator[str]:
         if max(self.depth, self.width, self.tile_n) > WIDEST or (self.depth | self.width) % RESULT_LANES:
             yield f"'depth', 'width' and 'tile_n' go up to {WIDEST}, and the first two in steps of {RESULT_LANES}"
-        if self.tile_n % (SPAN if self.staged else 16):
-            yield f"'tile_n' is a multiple of 16, and of {SPAN} with 'staged'"
+        if self.tile_n % (SPAN if self.staged or self.float8 else 16):
+            yield f"'tile_n' is a multiple of 16, and of {SPAN} with 'staged' or 'float8'"
+        if self.float8 and self.family != "sm90":
+            yield "'float8' is for sm90"
         if self.groups > MOST_GROUPS or self.pack > GROUP_ROWS:
             yield f"'groups' goes up to {MOST_GROUPS}, and 'pack' to {GROUP_ROWS}"
         elif self.spare_registers < 0:
@@ -160,6 +174,7 @@ class AttentionOp(KernelOp):
     name = "kernel.attention"
     region_names = ("sequence", "places", "cells", "present", "score", "mask", "row", "epilogue")
     leading_sizes = ("batch", "heads", "queries", "keys", "k_group", "v_group", "splits", "section", "period")
+    has_amax = True
     family = Param(one_of(SHARED_BYTES))
     scale = Param(NUMBER)
     depth = Param(POSITIVE)
@@ -174,6 +189,7 @@ class AttentionOp(KernelOp):
     pingpong = Param(FLAG, False)
     """Whether the groups take turns at the tensor cores."""
     staged = Param(FLAG, False)
+    float8 = Param(FLAG, False)
     split_lanes = Param(NATURAL, 0)
     """How many threads add up one element's parts, where `splits` blocks share a tile's keys."""
     counts = Param(FLAG, False)
@@ -213,6 +229,11 @@ class AttentionOp(KernelOp):
     def partials(self) -> int:
         return len(self.buffers) - 1 - self.counts
 
+    @property
+    def maxima(self) -> list[int]:
+        """The buffers that end as an `amax`."""
+        return [op.buffer for op in self.walk() if isinstance(op, scalar.StoreOp) and op.combine == "amax"]
+
     def body(self, name: str) -> Block:
         return self.regions[self.region_names.index(name)].block
 
@@ -225,8 +246,12 @@ class AttentionOp(KernelOp):
         scratch = (F32,) * bool(self.split_lanes) + (I32,) * self.counts
         self.require(len(self.buffers) > len(self.matrices) + len(scratch), "needs q, k, v and a result")
         self.require(self.buffers[len(self.buffers) - len(scratch) :] == scratch, "lacks its buffers for scratch")
-        halves = all(self.buffers[buffer].is_half for buffer in self.matrices)
-        self.require(halves and len(set(self.buffers[:3])) == 1, "q, k and v are all f16, or all bf16")
+        fits = self.buffers[0].is_float8 if self.float8 else self.buffers[0].is_half
+        self.require(
+            fits and len(set(self.buffers[:3])) == 1, "q, k and v are one float of 16 bits, or 8 with 'float8'"
+        )
+        self.require(not self.staged or self.buffers[3].is_half, "a staged operand is f16 or bf16")
+        self.require(not self.float8 or self.does_nothing("present"), "'float8' takes no 'present'")
         self.require(self.sizes >= self.strides_of(self.matrices[-1]).stop, "lacks its operands' strides")
         self.require(len(self.example) in (0, self.sizes), "'example' has a number for each size")
         self.require(self.scale > 0, "'scale' is above 0")

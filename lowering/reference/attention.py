@@ -7,7 +7,7 @@ import torch
 
 from ...dialects import kernel
 from ...dialects.cudnn.attention import CELL, IS_MASKED, MATTERS
-from ...dialects.kernel.attention import RESULT_LANES
+from ...dialects.kernel.attention import FLOAT8_PEAK, RESULT_LANES
 from ...dialects.tensor import VECTOR_BYTES
 from .bodies import BodyRunner, grid
 
@@ -43,6 +43,7 @@ class _Entry(BodyRunner):
             (starts,) = self.body("places", [length], only=slice(buffer, buffer + 1))
         head, _, column = grid(heads, length, columns)
         found = memory[head * across + starts.view(-1, 1) + column]
+        found = found.view(getattr(torch, self.op.buffers[buffer].torch_name)).float() if size == 1 else found
         return torch.cat([found, found.new_zeros(heads, rows - length, columns)], 1)[None]
 
 
@@ -50,8 +51,14 @@ def run_attention(op: kernel.AttentionOp, buffers: Sequence[torch.Tensor], sizes
     if op.clipped:  # how far a ragged tensor reaches is data
         rests = (each.untyped_storage().nbytes() // each.element_size() - each.storage_offset() for each in buffers)
         buffers = [each.as_strided([rest], [1]) for each, rest in zip(buffers, rests, strict=True)]
+    largest = {buffer: torch.zeros(()) for buffer in op.maxima}
     for entry in range(sizes[0]):
-        _run_entry(op, _Entry(op, buffers, sizes, entry), *sizes[1:6])
+        own = _Entry(op, buffers, sizes, entry)
+        for buffer in largest:
+            own.memory[buffer][0] = 0
+        _run_entry(op, own, *sizes[1:6])
+        for buffer, before in largest.items():
+            own.memory[buffer][0] = largest[buffer] = torch.maximum(before, own.memory[buffer][0])
 
 
 def _run_entry(op: kernel.AttentionOp, own: _Entry, heads: int, queries: int, keys: int, *groups: int) -> None:
@@ -72,9 +79,12 @@ def _run_entry(op: kernel.AttentionOp, own: _Entry, heads: int, queries: int, ke
     is_seen = (cells & MATTERS > 0) & (column < key_count) & (column <= row + right) & (column >= row - left)
     scores = torch.where(cells & IS_MASKED > 0, masked, scores).masked_fill(~is_seen, -math.inf)
     peak = scores.amax(-1)
+    if op.float8:
+        lowered = (exact := peak.double() - math.log(FLOAT8_PEAK) / op.scale).float()
+        peak = torch.where(lowered < exact, lowered.nextafter(peak), lowered)
     weights = ((scores - peak.masked_fill(peak == -math.inf, 0)[..., None]) * op.scale).exp()
     values = v.masked_fill(own.body("present", (heads, keys))[0][..., None] == 0, 0)
-    sums = weights.to(own.memory[0].dtype).float() @ values
+    sums = weights.to(torch.float8_e4m3fn if op.float8 else own.memory[0].dtype).float() @ values
     in_rows, in_results = length if op.ragged == "all" else queries, length if op.ragged else queries
     factors = own.body("row", (heads, in_rows), peak[..., :in_rows] * op.scale, weights.sum(-1)[..., :in_rows])
     if in_results:

@@ -13,6 +13,7 @@ from ...dialects import kernel
 from . import tracing
 from .attention_block import Block
 from .attention_consumer import Consumer
+from .attention_float8 import Transposer
 from .attention_loader import Loader
 from .attention_loop import MainLoop
 from .attention_matrices import matrices_of
@@ -36,7 +37,7 @@ class AttentionTemplate(Template):
             extra=([matrix.describe(addresses) for matrix in matrices_of(op, sizes)],),
             shared_bytes=op.tiling.shared_bytes,
             blocks_per_sm=1,
-            cleared=addresses[-1:] if op.counts else (),
+            cleared=[addresses[buffer] for buffer in (*op.maxima, *[-1] * op.counts)],
             finish=(joining_blocks(op, sizes), JOINING_THREADS) if op.split_lanes else None,
         )
 
@@ -47,7 +48,8 @@ class AttentionTemplate(Template):
         with when(block.warp == 0):
             for atom, _ in described:
                 cute.nvgpu.cpasync.prefetch_descriptor(atom)
-        for number, ring in enumerate((block.ring, block.q_ring), 1):
+        rings = [block.ring, block.q_ring] + ([Transposer(block).ring] if op.float8 else [])
+        for number, ring in enumerate(rings, 1):
             with when(block.warp == number):
                 ring.initialise()
         loop.begin()
@@ -59,6 +61,8 @@ class AttentionTemplate(Template):
             with when(block.warp == 0):
                 Loader(block, described).run()
             loop.issue()
+            if op.float8:
+                Transposer(block).run()
 
         def consume() -> None:
             if op.groups > 1:

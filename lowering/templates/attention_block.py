@@ -1,6 +1,7 @@
 """What the warps of an attention's thread block share: its memory, and the notes that say what each step is."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import cutlass
@@ -42,7 +43,8 @@ class Block:
         self.warp = Int32(cute.arch.make_warp_uniform(cute.arch.warp_idx()))
         self.matrices, self.placed = matrices_of(op, sizes), list[Placed]()
         free = cute.arch.get_dyn_smem(cutlass.Int8, alignment=1024)
-        for factor in (matrix.factor for matrix in self.matrices):
+        factors = [matrix.factor for matrix in self.matrices]
+        for factor in (*factors, *[replace(factors[2], k_major=True)] * op.float8):
             self.placed.append(Placed(factor, free))
             free += factor.stage_bytes * factor.stages
         barriers, warps = cute.recast_ptr(free, dtype=Int64), op.groups * GROUP_WARPS
@@ -51,6 +53,8 @@ class Block:
         self._notes = Int32((barriers + 2 * (op.stages + op.q_stages)).toint())
         self.spare = barriers + (2 * (op.stages + op.q_stages) + NOTES * NOTE_WORDS // 2)
         """For the main loop's own words."""
+        self.values = self.placed[-1 if op.float8 else 2]
+        """As the second product reads them."""
 
     def body(self, name: str) -> Evaluator:
         return Evaluator(self.op, self.op.body(name), self.addresses, self.sizes)

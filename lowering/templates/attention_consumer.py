@@ -6,6 +6,7 @@ from cutlass import Int32, Int64, cute
 
 from ...dialects.tensor import VECTOR_BYTES
 from .attention_block import CUT_LEFT, CUT_RIGHT, MASKED, STARTS, STOPS, Block
+from .attention_float8 import Float8Softmax, Transposer
 from .attention_loop import MainLoop
 from .attention_results import TileResults
 from .attention_rows import Rows
@@ -25,7 +26,7 @@ class Consumer:
         self.products = loop.products(self.rows.top)
         self.turns = Turns(self.rows.group, op.groups, op.pingpong)
         self.scores = Scores(block, self.rows, self.products.hidden[0])
-        self.softmax = Softmax(op, self.rows, self.products)
+        self.softmax = (Float8Softmax if op.float8 else Softmax)(op, self.rows, self.products)
         self.results = TileResults(block, self.rows, self.products)
         self.q_at = [Variable(Int32(op.q_stages - 1)), Variable(Int32(1))]
 
@@ -45,6 +46,8 @@ class Consumer:
             with when((before & MASKED) != 0):
                 self._clear_absent_values(step - 1, stage)
         modify = self.scores.prepare(step, stage)
+        if self.op.float8:
+            Transposer(block).await_done(at)
         with self.turns.own():
             products.start(stage, stage, self._own_queries(), adds=(before & STARTS) == 0)
         products.wait()

@@ -23,7 +23,7 @@ class MainLoop:
     def products(self, top: Value) -> Products:
         """Of a consumer warp."""
         family = GroupProducts if self.op.family == "sm90" else WarpProducts
-        return family(self.op, self.block.placed[0], self.block.placed[1:3], top)
+        return family(self.op, self.block.placed[0], [self.block.placed[1], self.block.values], top)
 
     def end(self) -> None:
         """All threads."""

@@ -1,7 +1,9 @@
 """How TMA reads the queries, keys and values: as (column, head, row, batch), one swizzled panel at a time.
 
 A `clipped` tensor has no batch axis but one in steps of 16 bytes, and only one box of rows, which starts before the
-tensor. A load moves that box until it ends with the sequence, and so gets zeros for all rows past the end.
+tensor. A load moves that box until it ends with the sequence, and so gets zeros for all rows past the end. For those
+TMA still reads the map's base address, so that must be the tensor's own. A fifth axis goes back from there, by an
+offset just below 2**64.
 """
 
 from collections.abc import Sequence
@@ -13,6 +15,7 @@ from cutlass import Int32, Int64, cute
 from cutlass.cute.nvgpu import cpasync
 
 from ...dialects import kernel
+from ...dialects.kernel.attention import STEP_BACK
 from ...dialects.kernel.chain import GROUP_ROWS
 from ...dialects.tensor import VECTOR_BYTES
 from .chain_products import Factor
@@ -20,6 +23,8 @@ from .tiles import ELEMENTS, descriptor_address
 from .tracing import Value, choose, greater, lesser, ptx, quotient, select
 
 _MOST_STEPS = 2**31 - 1
+_TURNS = STEP_BACK // VECTOR_BYTES
+"""The coordinate on the fifth axis."""
 
 
 @dataclass(frozen=True)
@@ -40,18 +45,30 @@ class Matrix:
         """Of all panels."""
         return self.heads * self.rows * self.factor.stage_bytes // self.factor.lines
 
+    @property
+    def _box_span(self) -> Int64:
+        return self.strides[2] * (self.rows * self.factor.dtype.bytes)
+
+    @property
+    def _slack(self) -> Int64:
+        """The bytes by which the fifth axis goes back further than one box."""
+        return Int64(-self._box_span) & (STEP_BACK - 1)
+
     def describe(self, addresses: Sequence[Int64]) -> tuple[Any, Any]:
         (columns, heads, rows, batch), size = map(Int32, self.extents), self.factor.dtype.bytes
         between, across, down = self.strides
         address, per_vector = addresses[self.buffer], VECTOR_BYTES // size
         if self.clipped:
             rows, batch, between = Int32(self.rows), Int32(_MOST_STEPS), Int64(per_vector)
-            address -= down * (self.rows * size)
         shape = (columns, choose(across == 0, 1, heads), rows, choose(between == 0, 1, batch))
-        strides = (cute.assume(Int64(select(s == 0, down, s)), divby=per_vector) for s in (across, down, between))
+        strides = [Int64(select(s == 0, down, s)) for s in (across, down, between)]
+        box = (self.factor.panel_bytes // size, self.heads, self.rows, 1)
+        if self.clipped:
+            shape, box = (*shape, Int32(_TURNS + 1)), (*box, 1)
+            strides.append(2**64 // _TURNS // size - quotient(self._box_span + self._slack, _TURNS * size))
+        strides = [cute.assume(stride, divby=per_vector) for stride in strides]
         pointer = cute.make_ptr(ELEMENTS[self.factor.dtype], address, cutlass.AddressSpace.gmem, assumed_align=16)
         tensor = cute.make_tensor(pointer, cute.make_layout(shape, stride=(1, *strides)))
-        box = (self.factor.panel_bytes // size, self.heads, self.rows, 1)
         panel = cute.make_composed_layout(self.factor.layout().inner, 0, cute.make_layout(box))
         return cpasync.make_tiled_tma_atom(cpasync.CopyBulkTensorTileG2SOp(), tensor, panel, box)
 
@@ -62,7 +79,12 @@ class Matrix:
         """For the row at `offset`, from which the sequence has so many more."""
         count = lesser(greater(remaining, 0), self.rows)
         end = (offset + Int64(count) * self.strides[2]) * self.factor.dtype.bytes
-        return [choose(self.strides[1] == 0, 0, head), self.rows - count, Int32(end >> 4)]
+        return [
+            choose(self.strides[1] == 0, 0, head),
+            self.rows - count,
+            Int32((end + self._slack) >> 4),
+            Int32(_TURNS),
+        ]
 
     def load(
         self, described: tuple[Any, Any], address: Int32, corner: Sequence[Int32], barrier: Any, column: Value = 0
@@ -71,16 +93,17 @@ class Matrix:
         (atom, tensor), factor = described, self.factor
         order = [stride.mode[0] for stride in tensor.stride]
         space = "cta" if self.family == "sm120" else "cluster"  # which there would cost a test and a call
-        name = f"cp.async.bulk.tensor.4d.shared::{space}.global.tile.mbarrier::complete_tx::bytes"
-        text = f"{name} [$0], [$1, {{$2, $3, $4, $5}}], [$6];"
+        axes = range(1 + len(corner))
+        name = f"cp.async.bulk.tensor.{len(axes)}d.shared::{space}.global.tile.mbarrier::complete_tx::bytes"
+        text = f"{name} [$0], [$1, {{{', '.join(f'${2 + n}' for n in axes)}}}], [${2 + len(axes)}];"
         for start in range(0, factor.stage_bytes // factor.lines, factor.panel_bytes):
             place = [Int32(column + start // factor.dtype.bytes), *corner]
             operands = (
                 address + start * factor.lines,
                 descriptor_address(atom),
-                *(place[order.index(n)] for n in range(4)),
+                *(place[order.index(n)] for n in axes),
             )
-            ptx(text, "r,l,r,r,r,r,r,~{memory}", None, *operands, Int32(barrier.toint()))
+            ptx(text, f"r,l,{'r,' * len(axes)}r,~{{memory}}", None, *operands, Int32(barrier.toint()))
 
 
 def matrices_of(op: kernel.AttentionOp, sizes: Sequence[Int64]) -> list[Matrix]:

@@ -14,6 +14,7 @@ from ...dialects import kernel
 from ...dialects.kernel.attention import PART_WORDS, PARTS_AT_ONCE, RESULT_LANES
 from ...dialects.kernel.chain import SPAN
 from .attention_block import Block, Note
+from .attention_float8 import Maxima
 from .attention_rows import QUAD, Query, Rows
 from .attention_softmax import exp2, finite, larger, rate_of
 from .chain_products import Products
@@ -51,6 +52,7 @@ class _Stores:
     ) -> None:
         self.op, self.length, self.kind = op, length, scalar_type(str(op.body("epilogue").args[-1].type))
         self.row, self.epilogue = (Evaluator(op, op.body(name), addresses, sizes) for name in ("row", "epilogue"))
+        self.maxima = Maxima(op.maxima, self.row.memory)
 
     def factor(self, query: Query, peak: Float32, total: Float32, leads: Value) -> Float32:
         """Only the thread that `leads` stores the row's statistics."""
@@ -70,7 +72,9 @@ class _Stores:
         return query.exists & (query.position < self.length) if is_ragged else query.exists
 
     def _store(self, body: Evaluator, point: Point, condition: Value, lanes: int) -> None:
-        if prepared := [(store, body.prepare_store(store, point)) for store in body.stores]:
+        for store in (store for store in body.stores if store.combine == "amax"):
+            self.maxima.include(store.buffer, body.value(store.operands[1], point), condition)
+        if prepared := [(store, body.prepare_store(store, point)) for store in body.stores if store.combine != "amax"]:
             with when(condition):
                 for store, outcome in prepared:
                     body.store(store, *outcome, lanes=lanes)
@@ -123,6 +127,7 @@ class TileResults:
                 starts = range(2 * row, len(sums), 4)
                 pairs = [stores.narrowed([each * factor for each in sums[start : start + 2]]) for start in starts]
                 stores.write(query, columns, self._regrouped(pairs), is_inside)
+        stores.maxima.publish()
 
     def _regrouped(self, pairs: Sequence[Value]) -> Value:
         """The quad trades its pairs, so that each thread has eight neighbours and stores whole vectors."""
@@ -187,3 +192,4 @@ def join_parts(op: kernel.AttentionOp, addresses: Sequence[Int64], sizes: Sequen
         factor = stores.factor(query, peak, total, vector == 0)
         results = stores.narrowed([each * factor for each in sums])
         stores.write(query, Lanes(raw(Int64(column)), RESULT_LANES), results, True)
+        stores.maxima.publish()

@@ -87,13 +87,17 @@ class Softmax:
     def _raise_peaks(self) -> None:
         rate, bases, factors = rate_of(self.op), list[Float32](), list[Float32]()
         for row, old in enumerate([peak.get() for peak in self.peaks]):
-            self._set_peak(row, peak := larger(old, across_lanes(larger, tree(larger, self._of_row(row)), QUAD)))
+            own = self._peak_for(across_lanes(larger, tree(larger, self._of_row(row)), QUAD))
+            self._set_peak(row, peak := larger(old, own))
             bases.append(finite(peak))
             factors.append(exp2((old - bases[row]) * rate))
         sums = self._write_weights(lambda row, score: (score - bases[row]) * rate)
         for total, factor, own in zip(self.totals, factors, sums, strict=True):
             total.set(total.get() * factor + own)
         self.products.scale_sums(factors)
+
+    def _peak_for(self, largest: Float32) -> Float32:
+        return largest
 
     def _write_weights(self, exponent: Callable[[int, Float32], Float32]) -> Sequence[Float32]:
         """Returns each row's sum."""

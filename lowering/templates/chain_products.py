@@ -13,19 +13,20 @@ from cutlass import Boolean, Float32, Int32, cute
 from cutlass.cute.nvgpu import OperandMajorMode, warpgroup
 
 from ...dialects import kernel
-from ...dialects.dtypes import DType
+from ...dialects.dtypes import F8E4M3, DType
 from ...dialects.kernel.chain import GROUP_ROWS
+from ...dialects.tilings import MMA_BYTES
 from .tiles import ELEMENTS, shared_tensor, swizzle, swizzled
 from .tracing import Value, when
 from .warp_mma import load_matrices, mma
 
 PIECE = 16
-"""A warp's rows, and the depth of one MMA."""
+"""A warp's rows, and the depth of one 16-bit MMA."""
 
 
 @dataclass(frozen=True)
 class Factor:
-    """Stages of a 16-bit matrix in shared memory. Each is cut along its contiguous axis into swizzled panels."""
+    """Stages of a matrix in shared memory. Each is cut along its contiguous axis into swizzled panels."""
 
     dtype: DType
     rows: int
@@ -36,6 +37,11 @@ class Factor:
     @property
     def stage_bytes(self) -> int:
         return self.rows * self.depth * self.dtype.bytes
+
+    @property
+    def steps(self) -> int:
+        """How many MMAs its depth takes."""
+        return self.depth * self.dtype.bytes // MMA_BYTES
 
     def layout(self) -> Any:
         return swizzled(ELEMENTS[self.dtype], (self.rows, self.depth, self.stages), first_fast=not self.k_major)
@@ -134,25 +140,28 @@ class GroupProducts(Products):
             self._rows = mmas[0].make_fragment_A(mmas[0].get_slice(0).partition_A(rows.tensor()))
 
     def _in_registers(self, mma: Any, right: Factor) -> tuple[Any, Any]:
-        left = cute.make_rmem_tensor(mma.partition_shape_A((GROUP_ROWS, right.depth)), ELEMENTS[right.dtype])
+        left = cute.make_rmem_tensor(mma.partition_shape_A((GROUP_ROWS, right.depth)), mma.op.a_dtype)
         return left, cute.recast_tensor(left, Int32)
 
     def _mma(self, number: int, accumulate: Value) -> Any:
         factor, is_held = self.factors[number], number == len(self.factors) - 1 or self.holds_rows
         source = warpgroup.OperandSource.RMEM if is_held else warpgroup.OperandSource.SMEM
         majors = OperandMajorMode.K, OperandMajorMode.K if factor.k_major else OperandMajorMode.MN
-        shape = GROUP_ROWS, factor.rows, PIECE
-        tiled = cute.make_tiled_mma(warpgroup.MmaF16BF16Op(ELEMENTS[factor.dtype], Float32, shape, source, *majors))
+        form = Float32, (GROUP_ROWS, factor.rows, factor.depth // factor.steps), source, *majors
+        left, right = ELEMENTS[F8E4M3 if number == len(self.factors) - 1 else factor.dtype], ELEMENTS[factor.dtype]
+        tiled = cute.make_tiled_mma(
+            warpgroup.MmaF8Op(left, right, *form) if factor.dtype.is_float8 else warpgroup.MmaF16BF16Op(right, *form)
+        )
         tiled.set(warpgroup.Field.ACCUMULATE, accumulate)
         return tiled
 
     def start(self, first: Int32 | None, second: Int32 | None, rows: Value = 0, adds: Value = True) -> None:
         warpgroup.fence()
-        for k in range(self.factors[-1].depth // PIECE) if second is not None else ():
+        for k in range(self.factors[-1].steps) if second is not None else ():
             factors = self._left[None, None, k], self._rights[-1][None, None, k, second]
             cute.gemm(self._mma(len(self.hidden), accumulate=k > 0 or adds), self.sums, *factors, self.sums)
         for number, sums in enumerate(self.hidden) if first is not None else ():
-            for k in range(self.factors[0].depth // PIECE):
+            for k in range(self.factors[0].steps):
                 left = self._rows[None, None, k] if self.holds_rows else self._rows[None, None, k, rows]
                 cute.gemm(
                     self._mma(number, accumulate=k > 0), sums, left, self._rights[number][None, None, k, first], sums
@@ -201,7 +210,7 @@ class WarpProducts(Products):
 
 def load_rows(placed: Placed, stage: Value, top: Value) -> list[Value]:
     """The 16 rows from `top` on, as words in the order in which a thread holds their sums."""
-    return [word for step in range(placed.factor.depth // PIECE) for word in _load_piece(placed, stage, 0, step, top)]
+    return [word for step in range(placed.factor.steps) for word in _load_piece(placed, stage, 0, step, top)]
 
 
 def _piece_of(words: Any, step: int) -> list[Value]:

@@ -8,7 +8,7 @@ from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from ...dialects import cudnn
 from ...dialects.dispatch import DispatchOp
-from ...dialects.dtypes import BF16, F16, F32
+from ...dialects.dtypes import BF16, F8E4M3, F16, F32
 from ...dialects.sizes import hint
 from ...dialects.target import Target, target_of
 from ...dialects.tensor import tensor_of
@@ -53,6 +53,7 @@ class _Contest:
         is_rounded = any(op.params.get("tf32") or op.params.get("fast_sums") for op in ops)
         is_attention = isinstance(anchor, cudnn.AttentionOp)
         coarsest = BF16 if BF16 in dtypes or is_rounded or is_attention else F16 if F16 in dtypes else F32
+        coarsest = F8E4M3 if is_attention and anchor.inputs[0].dtype.is_float8 else coarsest  # its weights are
         return {
             "reference": self.reference,
             "plans": [self.candidates[number].plan for number in entrants],

@@ -8,9 +8,9 @@ from itertools import product
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects import cudnn
-from ...dialects.dtypes import BF16, F16, F32
+from ...dialects.dtypes import BF16, F8E4M3, F8E5M2, F16, F32
 from ...dialects.kernel import WARP
-from ...dialects.kernel.attention import LONGEST, PAGE_ROWS, RESULT_LANES, AttentionTiling
+from ...dialects.kernel.attention import LONGEST, PAGE_ROWS, RESULT_LANES, STEP_BACK, AttentionTiling
 from ...dialects.kernel.chain import GROUP_ROWS, MOST_GROUPS, WIDEST
 from ...dialects.sizes import Size, divisor, hint
 from ...dialects.target import Target
@@ -30,13 +30,13 @@ _WIDEST_LOADING_TILE = 128
 """A body that loads needs registers of its own, and a mask is coarser in wide tiles."""
 _ROOMY = 4
 _KNOBS = ("pack", "groups", "tile_n", "q_stages", "holds_q", "pingpong", "staged")
-_FARTHEST_BYTES = 2**31 * VECTOR_BYTES
+_FARTHEST_BYTES = 2**31 * VECTOR_BYTES - STEP_BACK
 """A clipped tensor's place is a 32-bit coordinate."""
 
 
 class AttentionEngine(Engine):
     name = "attention"
-    capabilities = Capabilities(ops=(cudnn.SdpaOp,), dtypes=(BF16, F16), families=tuple(SHARED_BYTES))
+    capabilities = Capabilities(ops=(cudnn.SdpaOp,), dtypes=(BF16, F16, F8E4M3, F8E5M2), families=tuple(SHARED_BYTES))
 
     def objections(self, anchor: Operation, target: Target) -> Iterator[str]:
         assert isinstance(anchor, cudnn.SdpaOp)
@@ -50,7 +50,9 @@ class AttentionEngine(Engine):
             yield f"takes up to {LONGEST} keys, and as many queries in all"
         if anchor.dropout or anchor.port("keep"):
             yield "has no dropout"
-        if set(anchor.outputs) - {"stats"}:
+        if tensors["q"].dtype.is_float8 and (target.family != "sm90" or anchor.port("mask")):
+            yield "takes 8-bit floats only on sm90, and with no mask tensor"
+        if set(anchor.outputs) - {"stats", "amax_s", "amax_o"}:
             yield "gives no other statistics than the log-sum-exp"
         if anchor.softmax_precision not in (None, F32):
             yield "computes its softmax in f32"
@@ -113,7 +115,8 @@ def sharing_heads(op: cudnn.SdpaOp) -> list[Size]:
 def form_of(op: cudnn.SdpaOp, target: Target) -> AttentionTiling:
     """What the op and the target decide."""
     assert target.family
-    return AttentionTiling(target.family, hint(op.inputs[0].shape[3]), hint(op.inputs[2].shape[3]))
+    q, _, v = op.inputs[:3]
+    return AttentionTiling(target.family, hint(q.shape[3]), hint(v.shape[3]), float8=q.dtype.is_float8)
 
 
 def _for_every_score(op: cudnn.SdpaOp) -> list[SSAValue]:

@@ -23,6 +23,8 @@ _START, _JOIN, _JOINED_BYTES_PER_CYCLE = 2150, 3900, 560
 _EXPONENTIAL = 8
 """The cycles that a warp takes for one. Its other instructions, one a cycle, run beside it."""
 _WEIGHING_WORK = 4
+_EXACT_PEAK = 7
+"""What 8 bits add to a score's cycles. It is not fitted, and errs high."""
 _BESIDE, _BESIDE_LOADS = 0.16, 0.16
 """The share of the lesser of products and weighing that does not hide behind the other; likewise of work and loads."""
 _STEP_WORK, _STEP_LATENCY, _TILE_WORK, _COLUMN_WORK, _EDGE_WORK = 120, 230, 1000, 3.2, 4.3
@@ -60,6 +62,7 @@ class Problem:
         seen = sum(max(min(q + shift + right + 1, keys) - max(q + shift - left, 0), 0) for q in samples) / len(samples)
         modifiers = [work_of(inner) for region in op.regions for inner in region.ops]
         cycles = max(_EXPONENTIAL * (1 + sum(work > 4 for work in modifiers)), _WEIGHING_WORK + 2 * len(modifiers))
+        cycles += _EXACT_PEAK * op.inputs[0].dtype.is_float8
         moved = sum(tensor_of(value).typical_bytes for value in (*op.operands[:3], op.result))
         by_data = bool(op.port("blocks") or op.port("q_lengths"))
         return Problem(batch, heads, queries, keys, seen, seen < keys, by_data, cycles, moved)
@@ -90,10 +93,10 @@ def _issued_step(tiling: AttentionTiling, weighing: float, loading: float) -> fl
 
 def estimate_seconds(tiling: AttentionTiling, splits: int, problem: Problem, target: Target) -> float:
     dims, groups = tiling.tile_depth + tiling.tile_width, tiling.groups
-    products = 2 * GROUP_ROWS * tiling.tile_n * dims / FLOPS_PER_CYCLE[tiling.family]
+    products = tiling.element_bytes * GROUP_ROWS * tiling.tile_n * dims / FLOPS_PER_CYCLE[tiling.family]
     products *= 1 if tiling.holds_q else max((1 + _NARROW_TILE / tiling.tile_n) / 2, 1)
     weighing = tiling.tile_n / 2 * problem.score_cycles
-    loading = 2 * tiling.tile_n * dims / _BYTES_PER_CYCLE
+    loading = tiling.element_bytes * tiling.tile_n * dims / _BYTES_PER_CYCLE
     busy = groups * (max(products, weighing) + _BESIDE * min(products, weighing) + _STEP_WORK)
     step = overlapped(busy, products + weighing + _STEP_LATENCY, loading)
     step *= _FEW_STAGES if tiling.stages == 2 else 1
