@@ -12,6 +12,7 @@ from ..dialects import cudnn
 from ..dialects.errors import UnsupportedError
 from ..dialects.target import ARCHS, DEFAULT_CUDNN, Target
 from ..passes import composites
+from ..passes.attention import recognise_attention
 from ..passes.domain import is_anchor
 from ..passes.engines import ENGINES, Gate, errata, limits
 from ..passes.engines.neutral import MOST_POOL_TAPS
@@ -58,6 +59,7 @@ def _main_ops(module: ModuleOp) -> list[Operation]:
 def _engines(module: ModuleOp, arch: str) -> str:
     module, gate = module.clone(), Gate(Target(arch))
     simplify(block := cudnn.function_of(module).block)
+    recognise_attention(block)
     try:
         legalize(block, gate)
     except UnsupportedError:
@@ -166,7 +168,8 @@ def support_matrix() -> str:
         "cuDNN accepts these cases and gets them wrong. Each is checked again against the library that is loaded.",
         _errata(),
         "## What only cuDNN runs",
-        "Our own engines have these limits. A graph that breaks one of them, and one of cuDNN's too, is refused.",
+        _paragraph("""An op cannot be taken apart beyond these limits, so it is refused unless cuDNN takes it. The one
+            exception is ragged attention's forward pass, which the `attention` engine takes too."""),
         "\n".join(
             f"- {limit}" for limit in (*composites.LIMITS, f"a pooling window has at most {MOST_POOL_TAPS} elements")
         ),

@@ -73,6 +73,11 @@ def _lengths(g: pygraph) -> dict[str, Any]:
     return {"use_padding_mask": True, "seq_len_q": _i32(g, _HEADS[0]), "seq_len_kv": _i32(g, _HEADS[0])}
 
 
+def _pages(g: pygraph) -> dict[str, Any]:
+    table = g.tensor([_HEADS[0], 1, 1, 1], data_type=data_type.INT32)
+    return _lengths(g) | {"paged_attention_k_table": table, "paged_attention_v_table": table}
+
+
 def _block_scaled(g: pygraph, count: int) -> tuple[list[Any], list[Any]]:
     scales = [g.tensor([*_HEADS[:3], _HEADS[3] // 32], data_type=data_type.FP8_E8M0) for _ in range(count)]
     return [g.tensor(_HEADS) for _ in range(count)], scales
@@ -129,6 +134,7 @@ SAMPLES = [
             _attention(builder, "dropout", more=lambda g: {"dropout": (0.1, _seed(g), _seed(g))}),
         )
     ),
+    _attention("sdpa", "paged", more=_pages),
     _attention("sdpa_fp8"),
     _attention("sdpa_fp8_backward"),
     Sample("sdpa_mxfp8", FLOAT8, _mxfp8),

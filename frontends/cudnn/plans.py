@@ -175,6 +175,9 @@ class SplitPlan(Plan):
             [*dict.fromkeys(op.engine for op in self.dispatches), f"x{len(parts)}"] if is_long else parts
         )
 
+    def uses(self, engine: str) -> bool:
+        return any(op.engine == engine for op in self.dispatches)
+
     @cached_property
     def lowered(self) -> Lowered:  # pyright: ignore[reportIncompatibleMethodOverride]
         module = self.dispatched.clone()

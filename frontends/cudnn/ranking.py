@@ -6,7 +6,7 @@ from functools import cached_property
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import BlockArgument
+from xdsl.ir import BlockArgument, Operation
 
 from ...dialects import cudnn
 from ...dialects.dispatch import DispatchOp
@@ -15,6 +15,7 @@ from ...dialects.tensor import tensor_of
 from ...lowering.dispatches import lower
 from ...lowering.report import Report, report_of
 from ...lowering.tuning.records import ApplyTuningPass, TuningFile, is_tuned
+from ...passes.attention import recognise_attention
 from ...passes.engines import Gate, offer_for
 from ...passes.engines.base import PLAIN_FLOPS, flops, roofline_seconds
 from ...passes.engines.gemm import factor_rule
@@ -35,6 +36,14 @@ from .plans import Lowered, Machine, Plan, SplitPlan, WholePlan
 _PRODUCTS = (cudnn.ProductOp, cudnn.ScaledMatmulOp, cudnn.ConvGradientOp, cudnn.GroupedMatmulOp, cudnn.AttentionOp)
 _START_SECONDS = 5e-6
 _PLAIN, _FUSED, _UNALIGNED = 1.35, 1.7, 6
+
+
+def _has_padding(op: Operation) -> bool:
+    """cuDNN lets a NaN in the padding of dense keys and values through, and in 8 bits does not zero padded queries."""
+    if not isinstance(op, cudnn.SdpaOp) or not op.port("q_lengths"):
+        return False
+    is_dense = any(not (op.port(f"{name}_pages") or op.port(f"{name}_offsets")) for name in "kv")
+    return is_dense or (op.inputs[0].dtype.is_float8 and not op.port("o_offsets"))
 
 
 class Ranking:
@@ -74,6 +83,7 @@ class Ranking:
         InferLayoutsPass().apply(Context(), module := self._copy())
         block, gate = cudnn.function_of(module).block, Gate(self._machine.target, prefer, frozenset(without.split()))
         simplify(block)
+        recognise_attention(block)
         legalize(block, gate)
         partition(block, gate)
         assign_layouts(block)
@@ -84,10 +94,11 @@ class Ranking:
                 )
         return module
 
-    def _split(self, without: str = "") -> SplitPlan:
-        if (key := ("", without)) not in self._splits:
-            module = self._partitioned(*key)
-            if not without:
+    def _split(self, prefer: str = "", without: str = "") -> SplitPlan:
+        if (key := (prefer, without)) not in self._splits:
+            ops = cudnn.function_of(self._module).block.ops
+            module = self._partitioned(prefer or ("attention" if any(map(_has_padding, ops)) else ""), without)
+            if not prefer and not without:
                 ApplyTuningPass().apply(Context(), module)
             self._splits[key] = SplitPlan(self._machine, module)
         return self._splits[key]
@@ -99,6 +110,9 @@ class Ranking:
                 return True
         ops, gate = list(cudnn.function_of(self._module).block.ops), Gate(self._machine.target)
         products = [op for op in ops if isinstance(op, _PRODUCTS)]
+        with suppress(UnsupportedError):
+            if any(isinstance(op, cudnn.SdpaOp) for op in ops) and self._split().uses("attention"):
+                return not self._bits
         anchors = (op for op in ops if isinstance(op, (*_PRODUCTS, cudnn.NormalizationOp, cudnn.PoolOp)))
         engines = {gate.choose(op).engine.name for op in anchors}
         if self._bits or len(products) > 1 or engines <= {"loop"}:
@@ -127,7 +141,8 @@ class Ranking:
 
     def plans(self, modes: Sequence[str]) -> Iterator[Plan]:
         sources = [self._split_plans(), self._whole_plans(modes)]
-        for source in (*(sources if self._split_leads() else reversed(sources)), self._own_plans()):
+        others = self._plans_with_cudnns_attention(), self._own_plans()
+        for source in (*(sources if self._split_leads() else reversed(sources)), *others):
             try:
                 yield from source
             except (UnsupportedError, DeclinedError) as error:
@@ -144,8 +159,13 @@ class Ranking:
     def _split_plans(self) -> Iterator[Plan]:
         yield self._split()
 
+    def _plans_with_cudnns_attention(self) -> Iterator[Plan]:
+        if (first := self._splits.get(("", ""))) and first.uses("attention"):
+            other = self._split(prefer="cudnn")
+            yield from [] if other.uses("attention") else [other]
+
     def _own_plans(self) -> Iterator[Plan]:
-        if any(op.engine == "cudnn" for plan in self._splits.values() for op in plan.dispatches):
+        if (first := self._splits.get(("", ""))) and first.uses("cudnn"):
             yield self._split(without="cudnn")
 
     def replayed(self, engine_id: int, knobs: Mapping[object, int] | Sequence[Record]) -> Plan:
