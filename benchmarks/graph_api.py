@@ -16,7 +16,7 @@ from timing import wall_us
 from cudnnc.frontends import cudnn as ours
 from cudnnc.lowering.tuning.timing import captured, interleaved_us
 
-BF16, F32 = torch.bfloat16, torch.float32
+BF16, F32, E4M3 = torch.bfloat16, torch.float32, torch.float8_e4m3fn
 CHANNELS_LAST, BY_TOKEN, TRANSPOSED = (0, 2, 3, 1), (0, 2, 1, 3), (0, 2, 1)
 
 
@@ -25,7 +25,7 @@ class Program:
 
     def __init__(self, library, arrays):
         self.library, self.arrays, self.pack, self.handle = library, arrays, {}, library.create_handle()
-        kind = library.data_type
+        kind, self.unchecked = library.data_type, []
         self.graph = library.pygraph("benchmark", kind.BFLOAT16, kind.FLOAT, kind.FLOAT, self.handle)
 
     def input(self, *shape, dtype=BF16, order=None, values=None, by_value=False):
@@ -51,8 +51,8 @@ class Program:
         self.graph.select_plan(index).serialize(as_bytes=True)
 
     def allocate(self):
-        dtypes = {self.library.data_type.FLOAT: F32, self.library.data_type.BFLOAT16: BF16}
-        for tensor in self.outputs:
+        dtypes = {self.library.data_type.FLOAT: F32, self.library.data_type.FP8_E4M3: E4M3}
+        for tensor in self.outputs + self.unchecked:
             dtype = dtypes.get(tensor.get_data_type(), BF16)
             self.pack[tensor] = torch.empty_strided(tensor.get_dim(), tensor.get_stride(), dtype=dtype, device="cuda")
         self.workspace = torch.empty(max(self.graph.get_workspace_size(), 1), dtype=torch.uint8, device="cuda")
@@ -138,6 +138,28 @@ def ragged_attention(batch, tokens, p, g, one_length):
     return o
 
 
+def float8_attention(batch, queries, keys, p, g, dim=128, causal=True):
+    shapes = (16, queries), (4, keys), (4, keys)
+    operands = [p.input(batch, *shape, dim, dtype=E4M3, order=BY_TOKEN) for shape in shapes]
+    scales = [p.input(1, 1, 1, 1, dtype=F32, values=torch.tensor(each)) for each in (4, 4, 4, 1 / 256, 256, 16)]
+    o, _, *maxima = g.sdpa_fp8(*operands, *scales, attn_scale=dim**-0.5, use_causal_mask=causal, generate_stats=False)
+    for each in maxima:
+        each.set_output(True).set_dim([1] * 4).set_stride([1] * 4).set_data_type(p.library.data_type.FLOAT)
+    o.set_dim(operands[0].get_dim()).set_stride(operands[0].get_stride())
+    p.unchecked = maxima
+    return o.set_data_type(p.library.data_type.FP8_E4M3)
+
+
+def paged_decode(batch, keys, page, p, g):
+    count = batch * keys // page
+    q, pools = p.input(batch, 32, 1, 128), [p.input(count, 8, page, 128, order=BY_TOKEN) for _ in range(2)]
+    table = p.input(batch, 1, keys // page, 1, dtype=torch.int32, values=torch.randperm(count).view(batch, 1, -1, 1))
+    lengths = (p.input(batch, 1, 1, 1, dtype=torch.int32, values=torch.tensor(each)) for each in (1, keys))
+    settings = dict(zip(("seq_len_q", "seq_len_kv"), lengths, strict=True))
+    settings |= {f"paged_attention_{name}_table": table for name in "kv"} | {"paged_attention_max_seq_len_kv": keys}
+    return g.sdpa(q, *pools, attn_scale=0.09, use_padding_mask=True, generate_stats=False, **settings)[0]
+
+
 def attention_backward(batch, tokens, p, g):
     operands = (p.input(batch, heads, tokens, 128, order=BY_TOKEN) for heads in (16, 4, 4, 16, 16))
     stats = p.input(batch, 16, tokens, 1, dtype=F32, values=torch.tensor(8.0))
@@ -168,6 +190,12 @@ WORKLOADS = {
     "attention_padded": partial(attention, 4, 4096, padded=True),
     "attention_ragged": partial(ragged_attention, 4, 4096, one_length=True),
     "attention_ragged_two_lengths": partial(ragged_attention, 4, 4096, one_length=False),
+    "attention_paged_decode": partial(paged_decode, 32, 4096, 16),
+    "attention_float8": partial(float8_attention, 4, 4096, 4096),
+    "attention_float8_unmasked": partial(float8_attention, 4, 4096, 4096, causal=False),
+    "attention_float8_small": partial(float8_attention, 1, 128, 128),
+    "attention_float8_odd": partial(float8_attention, 3, 1000, 1000, dim=64),
+    "attention_float8_decode": partial(float8_attention, 32, 1, 8192, causal=False),
     "attention_backward": partial(attention_backward, 4, 4096),
 }
 HOST_BOUND_US = 15
@@ -216,7 +244,9 @@ def compare(name, with_plans):
     replays = {side: captured(program.on_current_stream) for side, program in programs.items()}
     results = [[program.pack[tensor].float() for tensor in program.outputs] for program in programs.values()]
     for mine, theirs in (pair for other in results[1:] for pair in zip(results[0], other, strict=True)):
-        assert (mine - theirs).norm() <= 0.01 * theirs.norm(), f"the results of {name} differ"
+        assert (mine - theirs).norm() <= (0.07 if "float8" in name else 0.01) * theirs.norm(), (
+            f"the results of {name} differ"
+        )
     times = interleaved_us(replays, milliseconds=30)
     dispatches = programs["cudnnc"].graph.explain().dispatches
     print(f"{name}: {' + '.join(f'{d.template or d.engine} {d.name}' for d in dispatches)}")

@@ -29,8 +29,9 @@ def on_device(tensor):
 class Case:
     """A graph, and the data of its inputs."""
 
-    def __init__(self, io=cudnn.data_type.HALF, **more):
-        self.graph, self.feeds = new_graph(io, **more), {}
+    def __init__(self, io=cudnn.data_type.HALF, record=None, **more):
+        """With a `record`, only its plan runs."""
+        self.graph, self.feeds, self.record = new_graph(io, **more), {}, record
 
     def input(self, data, **declared):
         """`data` is a CPU tensor. `declared` replaces arguments of `pygraph.tensor`."""
@@ -46,7 +47,7 @@ class Case:
         graph, found = self.graph, {}
         for output in outputs:
             output.set_output(True)
-        graph.create_execution_plans()
+        graph.create_execution_plan(*self.record) if self.record else graph.create_execution_plans()
         for index in range(graph.get_execution_plan_count()):
             name = graph.get_plan_name_at_index(index)
             kind = "cudnn" if name.startswith("eng") else name

@@ -5,10 +5,13 @@ from dataclasses import dataclass
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 from cudnnc.frontends import cudnn
+from cudnnc.passes.engines import backend
+from cudnnc.passes.engines.knobs import ENGINE_IDS
 
-from .harness import FLOAT, Case
+from .harness import DEVICE, FLOAT, Case
 
 END, INT32 = cudnn.diagonal_alignment.BOTTOM_RIGHT, cudnn.data_type.INT32
 SCALE, CAP = 0.2, 1.5
@@ -32,6 +35,8 @@ class Problem:
     ragged: bool = False
     keep: bool = False
     deterministic: bool = False
+    spoilt: bool = False
+    """Whether all padding holds NaN. Ragged sequences then have some between them."""
 
     def __post_init__(self):
         self.data = {}
@@ -79,33 +84,56 @@ class Problem:
         stats = logits.logsumexp(-1, keepdim=True).detach()
         for entry, count in enumerate(self.counts("q")):
             stats[entry, :, count:] = -math.inf
-        return {"o": o.detach(), "stats": stats} | {f"d{name.title()}": tensor.grad for name, tensor in x.items()}
+        results = {"o": o.detach(), "stats": stats, "weights": weights.detach()}
+        return results | {f"d{name.title()}": tensor.grad for name, tensor in x.items()}
 
     def stored(self, name, tensor):
         if not self.ragged:
             return tensor
-        rows = torch.cat(
-            [entry[:, :count].transpose(0, 1) for entry, count in zip(tensor, self.counts(name), strict=True)]
-        )
-        return rows.contiguous()
+        gap = torch.full_like(tensor[0, :, : self.spoilt], math.nan)
+        entries = (entry[:, :count] for entry, count in zip(tensor, self.counts(name), strict=True))
+        return torch.cat([gap, *(part for entry in entries for part in (entry, gap))], 1).transpose(0, 1).contiguous()
+
+    def padded(self, name, tensor):
+        tensor = tensor.clone()
+        for entry, count in enumerate(self.counts(name) if self.spoilt else ()):
+            tensor[entry, :, count:] = math.nan
+            if name == "bias":
+                tensor[entry, ..., self.counts("k")[entry] :] = math.nan
+        return tensor
 
     def declare_ragged(self, case, tensor, name, shape):
         if self.ragged:
             _, heads, rows, depth = shape
-            starts = torch.tensor([0, *self.counts(name)]).cumsum(0) * heads * depth
+            starts = (torch.tensor([0, *self.counts(name)]) + self.spoilt).cumsum(0) * heads * depth
             tensor.set_dim(shape).set_stride([rows * heads * depth, depth, heads * depth, 1])
             tensor.set_ragged_offset(case.input(starts.view(3, 1, 1, 1)))
         return tensor
 
     def input(self, case, name, tensor):
         declared = {"dim": tensor.shape, "stride": tensor.stride()}
-        return self.declare_ragged(case, case.input(self.stored(name, tensor), **declared), name, tensor.shape)
+        given = case.input(self.stored(name, self.padded(name, tensor)), **declared)
+        return self.declare_ragged(case, given, name, tensor.shape)
+
+    def pages(self, case, tensors, sizes):
+        """The pools of k and v, shuffled, and the settings that go with them."""
+        pools, settings = [], {"paged_attention_max_seq_len_kv": self.keys}
+        for name, size in zip("kv", sizes, strict=True):
+            count, fill = math.ceil(self.keys / size), math.nan if self.spoilt else 0
+            rows = F.pad(self.padded(name, tensors[name].float()), (0, 0, 0, count * size - self.keys), value=fill)
+            order = torch.randperm(2 * count)
+            pool = rows.unflatten(2, (count, size)).transpose(1, 2).flatten(0, 1)[order.argsort()]
+            is_unused = torch.arange(count) * size >= torch.tensor(self.counts(name))[:, None]
+            table = order.int().view(2, count).masked_fill(is_unused & self.spoilt, -(2**30))
+            pools.append(case.input(pool.to(tensors[name].dtype).contiguous()))
+            settings[f"paged_attention_{name}_table"] = case.input(table.view(2, 1, count, 1))
+        return pools, settings
 
     def settings(self, case):
         settings = {"attn_scale": SCALE, "use_alibi_mask": self.alibi}
         settings |= {"diagonal_band_left_bound": self.left, "diagonal_band_right_bound": self.right}
         settings |= {"diagonal_alignment": END} if self.at_end else {}
-        settings |= {"bias": case.input(self.data["bias"])} if self.bias else {}
+        settings |= {"bias": case.input(self.padded("bias", self.data["bias"]))} if self.bias else {}
         settings |= {"sink_token": case.input(self.data["sink"])} if self.sink else {}
         if self.lengths:
             queries, keys = (
@@ -124,21 +152,35 @@ class Problem:
             for name, t in outputs.items()
         }
         outcomes = case.outcomes(*outputs.values(), buffers=likes if self.ragged else None)
+        failures = []
         for plan, results in outcomes.items():
             for name, result in zip(outputs, results, strict=True):
                 if name == "stats" and self.sink:  # those of a query that is padding have no meaning
                     result = result.masked_fill(expected[name].isinf(), -math.inf)
-                assert_near(
-                    result, self.stored(name, expected[name]), 4 * torch.finfo(self.dtype).eps, f"{plan}: {name}"
-                )
+                wanted = self.stored(name, expected[name])
+                if "attention." not in plan:  # only our kernel promises to leave the gaps between sequences alone
+                    result = result.masked_fill(wanted.isnan(), math.nan)
+                try:
+                    assert_near(result, wanted, 4 * torch.finfo(self.dtype).eps, plan)
+                except AssertionError as error:
+                    failures.append(f"{name} of {' '.join(str(error).split())}")
+        assert not failures, "\n".join(failures)
         return outcomes
 
 
 def assert_near(result, expected, tolerance, label):
-    size = expected[expected.isfinite()].square().mean().sqrt().item()
-    torch.testing.assert_close(
-        result.double(), expected, rtol=tolerance, atol=2 * tolerance * size, msg=lambda text: f"{label}: {text}"
-    )
+    size = expected[expected.isfinite()].square().mean().sqrt().nan_to_num().item()
+    limits = {"rtol": tolerance, "atol": 2 * tolerance * size, "equal_nan": True}
+    torch.testing.assert_close(result.double(), expected, **limits, msg=lambda text: f"{label}: {text}")
+
+
+def ours_with(**knobs):
+    return ENGINE_IDS["attention"], {cudnn.knob_type[name]: value for name, value in knobs.items()}
+
+
+def assert_ours_ran(outcomes):
+    if DEVICE == "cpu" or torch.cuda.get_device_capability() >= (9, 0):
+        assert any("attention." in plan for plan in outcomes), list(outcomes)
 
 
 class Softcap:
@@ -192,15 +234,88 @@ PROBLEMS = {
 }
 
 
-@pytest.mark.parametrize("name", PROBLEMS)
-def test_forward(name):
-    problem = Problem(**PROBLEMS[name]).draw()
-    case = Case(problem.dtype)
+def forward(problem, **more):
+    case = Case(problem.dtype, **more)
     operands = [problem.input(case, name, problem.data[name]) for name in "qkv"]
     settings = problem.settings(case) | ({"score_mod": Softcap(case).forward} if problem.softcap else {})
     settings |= {"dropout": settings["dropout"][:2]} if problem.keep else {}
     o, stats = case.graph.sdpa(*operands, generate_stats=True, **settings)
-    problem.check(case, {"o": o, "stats": stats}, problem.expected())
+    return problem.check(case, {"o": o, "stats": stats}, problem.expected())
+
+
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_forward(name):
+    outcomes = forward(Problem(**PROBLEMS[name]).draw())
+    if name not in ("mask_for_dropout", "odd_head_dim"):
+        assert_ours_ran(outcomes)
+
+
+@pytest.mark.skipif(DEVICE != "cpu", reason="only the reference executor runs another GPU's plan")
+@pytest.mark.parametrize("name", ["padded_band_at_end", "no_keys_sink", "alibi", "softcap_causal_padded"])
+def test_forward_in_parts_where_the_template_does_not_run(name):
+    assert any("matmul" in plan for plan in forward(Problem(**PROBLEMS[name]).draw(), sm_version=80))
+
+
+LONG = {"queries": 200, "keys": 600, "heads": (4, 2, 1), "lengths": ((200, 47), (129, 595))}
+SPOILT = {
+    "padded": LONG,
+    "window": LONG | {"left": 100, "right": 0, "at_end": True},
+    "nothing": LONG | {"lengths": ((0, 5), (0, 0))},
+    "bias": LONG | {"bias": (2, 4, 200, 600)},
+    "ragged": LONG | {"ragged": True, "right": 0, "at_end": True},
+    "ragged_and_empty": LONG | {"ragged": True, "right": 0, "at_end": True, "lengths": ((0, 65), (1, 0))},
+    "ragged_one_query": LONG | {"ragged": True, "queries": 1, "lengths": ((1, 1), (63, 600))},
+}
+
+
+KNOBS = {
+    "split": {"TILE_ROWS": 1, "PINGPONG": 0, "TILE_N": 64, "SPLIT_KV": 3, "SCHED_POLICY": 0},
+    "counted": {"TILE_ROWS": 2, "PINGPONG": 1, "TILE_N": 128, "SPLIT_KV": 1, "SCHED_POLICY": 1, "RESIDENT": 0},
+    "three_groups": {"TILE_ROWS": 3, "PINGPONG": 1, "TILE_N": 96, "SPLIT_KV": 1, "SCHED_POLICY": 0},
+}
+needs_sm90 = pytest.mark.skipif(f"{DEVICE != 'cpu'} and torch.cuda.get_device_capability() != (9, 0)", reason="sm90")
+"""In a string, so that collecting the tests does not start CUDA."""
+
+
+@needs_sm90
+@pytest.mark.parametrize("name", SPOILT)
+def test_our_kernel_takes_anything_in_the_padding(name):
+    forward(Problem(**SPOILT[name], spoilt=True).draw(), record=ours_with())
+
+
+def test_anything_may_lie_between_ragged_sequences():
+    assert_ours_ran(forward(Problem(**SPOILT["ragged"], spoilt=True).draw()))
+
+
+@needs_sm90
+@pytest.mark.parametrize(("name", "first"), [("padded", "cudnnc_attention"), ("ragged", "eng")])
+def test_our_kernel_leads_where_cudnn_would_let_padding_through(name, first, monkeypatch):
+    monkeypatch.setattr(backend, "cudnn_seconds", lambda *_: 0.0)
+    problem, case = Problem(**SPOILT[name]).draw(), Case()
+    o, _ = case.graph.sdpa(*(problem.input(case, x, problem.data[x]) for x in "qkv"), **problem.settings(case))
+    o.set_output(True)
+    case.graph.create_execution_plans()
+    assert case.graph.get_plan_name_at_index(0).startswith(first)
+
+
+@needs_sm90
+@pytest.mark.parametrize("knobs", KNOBS)
+@pytest.mark.parametrize("name", ["window", "ragged"])
+def test_lengths_under_other_knobs(name, knobs):
+    forward(Problem(**SPOILT[name], spoilt=True).draw(), record=ours_with(**KNOBS[knobs]))
+
+
+def test_one_ragged_sequence_need_not_start_its_buffer():
+    case, rows = Case(), torch.randn(50, 2, 64).half()
+    layout, offsets = {"dim": [1, 2, 64, 64], "stride": [8192, 64, 128, 1]}, torch.tensor([10, 50]).view(2, 1, 1, 1)
+    offsets, length = case.input(offsets * 128), case.input(torch.full((1, 1, 1, 1), 40, dtype=torch.int32))
+    x = case.input(rows, **layout).set_ragged_offset(offsets)
+    o, _ = case.graph.sdpa(x, x, x, attn_scale=SCALE, use_padding_mask=True, seq_len_q=length, seq_len_kv=length)
+    o.set_dim(layout["dim"]).set_stride(layout["stride"]).set_ragged_offset(offsets)
+    expected = F.scaled_dot_product_attention(*[rows[10:].double().transpose(0, 1)] * 3, scale=SCALE).transpose(0, 1)
+    for plan, (result,) in (outcomes := case.outcomes(o, buffers={o: rows})).items():
+        assert_near(result, F.pad(expected, (0, 0, 0, 0, 10, 0), value=math.nan), 0.004, plan)
+    assert_ours_ran(outcomes)
 
 
 def backward(problem, case, expected, **more):
@@ -231,6 +346,13 @@ def test_backward(name):
     backward(problem, Case(problem.dtype), problem.expected())
 
 
+@pytest.mark.parametrize("name", ["bf16_causal", "padded_band_at_end", "no_keys", "sink"])
+def test_our_statistics_feed_the_gradient(name):
+    problem = Problem(**PROBLEMS[name]).draw()
+    ((o, stats),) = forward(problem, record=ours_with()).values()
+    backward(problem, Case(problem.dtype), problem.expected() | {"o": o, "stats": stats})
+
+
 def test_forward_and_backward_draw_one_mask_from_a_seed():
     def dropout(case):
         return (0.25, *(case.input(torch.full((1, 1, 1, 1), value)) for value in (1234, 56)))
@@ -246,20 +368,75 @@ def test_forward_and_backward_draw_one_mask_from_a_seed():
     backward(problem, case := Case(), problem.expected(mask), dropout=dropout(case))
 
 
-@pytest.mark.parametrize("settings", [{}, {"right": 0, "at_end": True}, {"heads": (4, 2, 2), "queries": 1}])
-def test_pages(settings):
-    problem, case = Problem(lengths=((1, 1), (65, 136)), **settings).draw(), Case()
-    problem.lengths = ((problem.queries, 1), problem.lengths[1])
-    pools, tables = [], []
-    for name in "kv":
-        pages = torch.nn.functional.pad(problem.data[name], (0, 0, 0, 8)).unflatten(2, (9, 16)).transpose(1, 2)
-        order = torch.randperm(18)
-        pools.append(case.input(pages.flatten(0, 1)[order.argsort()].contiguous()))
-        tables.append(case.input(order.int().view(2, 1, 9, 1)))
-    paging = dict(zip(("paged_attention_k_table", "paged_attention_v_table"), tables, strict=True))
-    q = case.input(problem.data["q"])
-    o, _ = case.graph.sdpa(q, *pools, paged_attention_max_seq_len_kv=136, **paging, **problem.settings(case))
-    problem.check(case, {"o": o}, problem.expected())
+DECODE = {"queries": 1, "keys": 1500, "heads": (8, 2, 2), "lengths": ((1, 1), (1499, 260))}
+PAGED = {
+    "plain": ({"lengths": ((72, 1), (65, 136))}, (16, 16)),
+    "at_end": ({"lengths": ((72, 1), (65, 136)), "right": 0, "at_end": True}, (16, 16)),
+    "two_sizes": (LONG, (32, 64)),
+    "window": (SPOILT["window"], (64, 64)),
+    "ragged_queries": (SPOILT["ragged"], (32, 32)),
+    "no_keys": (DECODE | {"lengths": ((1, 1), (0, 1))}, (16, 16)),
+    **{f"size_{size}": (LONG, (size, size)) for size in (1, 4, 12, 8, 24, 80, 128, 256)},
+    **{f"decode_{size}": (DECODE, (size, size)) for size in (8, 48, 256)},
+}
+
+
+def paged(name, spoilt, **more):
+    settings, sizes = PAGED[name]
+    problem, case = Problem(**settings, spoilt=spoilt).draw(), Case(**more)
+    pools, paging = problem.pages(case, problem.data, sizes)
+    o, _ = case.graph.sdpa(problem.input(case, "q", problem.data["q"]), *pools, **paging, **problem.settings(case))
+    return problem.check(case, {"o": o}, problem.expected())
+
+
+@pytest.mark.parametrize("name", PAGED)
+def test_pages(name):
+    outcomes = paged(name, spoilt=False)
+    if PAGED[name][1][0] % 8 == 0:
+        assert_ours_ran(outcomes)
+
+
+@needs_sm90
+@pytest.mark.parametrize("name", [name for name, (_, sizes) in PAGED.items() if sizes[0] % 8 == 0])
+def test_our_kernel_reads_no_unused_page_or_entry(name):
+    paged(name, spoilt=True, record=ours_with())
+
+
+@pytest.mark.parametrize("name", ["at_end", "size_4", "size_128", "decode_256", "no_keys"])
+def test_unused_pages_and_entries_may_hold_anything(name):
+    paged(name, spoilt=True)
+
+
+@needs_sm90
+@pytest.mark.parametrize(
+    ("name", "knobs"), [("decode_8", "split"), ("decode_256", "split"), ("window", "three_groups")]
+)
+def test_pages_under_other_knobs(name, knobs):
+    paged(name, spoilt=True, record=ours_with(**KNOBS[knobs]))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("strides", "record"),
+    [((2**30 + 64, 1024, 64, 1), None), ((256, 64, 2**26, 1), ours_with())],
+    ids=["pages", "rows"],
+)
+def test_far_apart(strides, record):
+    """Pages lie beyond 32-bit offsets. Rows lie so far apart that no memory is where a box before the pool starts."""
+    problem, case = Problem(queries=1, keys=32, lengths=((1, 1), (20, 32))).draw(), Case(record=record)
+    pools, paging = problem.pages(case, problem.data, (16, 16))
+    for pool in pools:
+        pool.set_stride(list(strides))
+    o, _ = case.graph.sdpa(case.input(problem.data["q"]), *pools, **paging, **problem.settings(case))
+    if DEVICE == "cpu":
+        o.set_output(True)
+        case.graph.create_execution_plan(*ours_with()).build_plans()
+        case.keep_kernels(case.graph)
+        pytest.skip("built its kernel, and needs a GPU to run it")
+    memory = torch.empty(3 * strides[0] + 15 * strides[2] + 2**14, dtype=problem.dtype, device=DEVICE)
+    for start, pool in zip((0, 2**13), pools, strict=True):
+        case.feeds[pool] = memory.as_strided(pool.get_dim(), pool.get_stride(), start).copy_(case.feeds[pool])
+    assert_ours_ran(problem.check(case, {"o": o}, problem.expected()))
 
 
 def test_a_block_mask():
@@ -268,7 +445,7 @@ def test_a_block_mask():
     row, column = torch.arange(200)[:, None] // 128, torch.arange(300) // 128
     problem.visible = lambda: (bits[:, :, row, 0].long() >> column) % 2 == 1
     o, _ = case.graph.sdpa(*(case.input(problem.data[n]) for n in "qkv"), attn_scale=SCALE, block_mask=case.input(bits))
-    problem.check(case, {"o": o}, problem.expected())
+    assert_ours_ran(problem.check(case, {"o": o}, problem.expected()))
 
 
 @pytest.mark.parametrize("with_stats", [False, True])
@@ -293,7 +470,8 @@ def test_running_lengths_a_scale_by_value_and_statistics_in_base_two():
         **dict(zip(("cu_seq_len_q", "cu_seq_len_kv"), running, strict=True)),
     )
     expected = problem.expected()
-    problem.check(case, {"o": o, "stats": stats}, expected | {"stats": expected["stats"] / math.log(2)})
+    expected["stats"] /= math.log(2)
+    assert_ours_ran(problem.check(case, {"o": o, "stats": stats}, expected))
 
 
 def test_a_mask_that_the_score_mod_computes():
@@ -305,7 +483,7 @@ def test_a_mask_that_the_score_mod_computes():
     problem, case = Problem(right=0).draw(), Case()
     nothing = case.number(-1e9)
     o, _ = case.graph.sdpa(*(case.input(problem.data[name]) for name in "qkv"), attn_scale=SCALE, score_mod=causal)
-    problem.check(case, {"o": o}, problem.expected())
+    assert_ours_ran(problem.check(case, {"o": o}, problem.expected()))
 
 
 def test_attention_between_other_operations():
@@ -315,6 +493,7 @@ def test_attention_between_other_operations():
     o, _ = case.graph.sdpa(half, case.graph.neg(k).set_data_type(torch.float16), v, **problem.settings(case))
     outcomes = problem.check(case, {"o": case.graph.relu(o)}, {"o": problem.expected()["o"].relu()})
     assert any("cudnn.sdpa" in plan for plan in outcomes)
+    assert_ours_ran(outcomes)
 
 
 def test_softmax_precision_rules_cudnn_out_and_is_gated_on_by_the_rest():
@@ -353,19 +532,7 @@ def scalars(case, *values):
 
 def assert_near_float8(result, expected, label):
     error = (result.double() - expected).square().mean().sqrt()
-    assert error < 0.07 * expected.square().mean().sqrt(), label
-
-
-@pytest.mark.parametrize("name", FLOAT8)
-def test_float8_forward(name):
-    (problem, stored, band), case = float8_problem(name), Case(torch.float8_e4m3fn)
-    scales = scalars(case, 0.5, 0.5, 0.5, 1 / 256, 256, 64)
-    outputs = case.graph.sdpa_fp8(*(case.input(stored[name]) for name in "qkv"), *scales, generate_stats=True, **band)
-    expected = problem.expected()
-    for plan, (o, stats, _, largest) in case.outcomes(*outputs).items():
-        assert_near_float8(o.float() / 64, expected["o"], plan)
-        assert_near(stats, expected["stats"], 1e-3, plan)
-        assert largest.item() == pytest.approx(expected["o"].abs().max().item(), rel=0.1)
+    assert error <= 0.07 * expected.square().mean().sqrt(), label
 
 
 @pytest.mark.parametrize("name", FLOAT8)

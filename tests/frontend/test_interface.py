@@ -155,6 +155,8 @@ TEMPLATE_KNOB_NAMES = """
 gemm: tile_m=TILE_M tile_n=TILE_N pingpong=PINGPONG cluster_m=TILE_CGA_M cluster_n=TILE_CGA_N stages=STAGES
     slabs=SLABS group=SWIZZLE tile_k=TILEK paired=PAIRED rows=TILE_ROWS swap=SWAP_AB splits=SPLIT_K_SLC
 chain: chunk=TILE_N groups=TILE_ROWS stages=STAGES pingpong=PINGPONG
+attention: pack=PACK_GQA groups=TILE_ROWS tile_n=TILE_N stages=STAGES q_stages=SLABS holds_q=RESIDENT pingpong=PINGPONG
+    staged=STAGED splits=SPLIT_KV counts=SCHED_POLICY
 matmul: tile=TILE_SIZE
 loop: threads=BLOCK_SIZE lanes=LANES row_threads=ROW_THREADS unroll=UNROLL resident=RESIDENT across=ACROSS
     row_lanes=ROW_LANES cluster=TILE_CGA_N staged=STAGED
@@ -202,7 +204,7 @@ def test_enums_keep_their_names_and_integers():
 
 
 def test_engines_keep_their_ids_and_knobs():
-    assert ENGINE_IDS == {"gemm": 30000, "matmul": 30001, "loop": 30002, "chain": 30003}
+    assert ENGINE_IDS == {"gemm": 30000, "matmul": 30001, "loop": 30002, "chain": 30003, "attention": 30004}
     assert (CUDNN_CHOOSES, knobs.SPLIT) == (-1, 30100)
     found = {name: {key: each.public_name for key, each in own.items()} for name, own in TEMPLATE_KNOBS.items() if own}
     assert found == assignments(TEMPLATE_KNOB_NAMES)

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 
 from cudnnc.frontends import cudnn
 from cudnnc.frontends.cudnn.knobs import SPLIT
+from cudnnc.passes.engines import backend
 from cudnnc.passes.engines.knobs import ENGINE_IDS
 
 from .harness import DEVICE, Case, assert_close, poisoned
@@ -61,7 +62,16 @@ def convolutions(count=1, **more):
     return case
 
 
+def attention(**more):
+    case = Example(**more)
+    operands, data = zip(*(case.draw(2, 4, 150, 64) for _ in range(3)), strict=True)
+    o, _ = case.graph.sdpa(*operands, attn_scale=0.125, use_causal_mask=True)
+    case.output, case.expected = o.set_output(True), F.scaled_dot_product_attention(*data, is_causal=True)
+    return case
+
+
 EXAMPLES = {"linear": linear, "gated": gated, "convolution": convolutions, "two_convolutions": lambda: convolutions(2)}
+EXAMPLES["attention"] = attention
 
 
 def test_our_kernel_leads_for_a_matmul_and_cudnn_for_a_convolution():
@@ -70,6 +80,35 @@ def test_our_kernel_leads_for_a_matmul_and_cudnn_for_a_convolution():
         assert case.names()[0].startswith(first)
         assert {name[:3] for name in case.names()} == {"eng", "cud"}
         case.run()
+
+
+@pytest.mark.parametrize(("seconds", "first"), [(1.0, "cudnnc_attention.sdpa"), (0.0, "eng")])
+def test_attention_is_on_both_engines_and_the_faster_leads(seconds, first, monkeypatch):
+    monkeypatch.setattr(backend, "cudnn_seconds", lambda *_: seconds)
+    (case := attention()).graph.create_execution_plans()
+    assert case.names()[0].startswith(first)
+    assert sorted(name for name in case.names() if name[:3] != "eng") == ["cudnnc_attention.sdpa", "cudnnc_cudnn.sdpa"]
+    case.run()
+
+
+def test_knobs_reach_our_attention():
+    case, knobs = attention(), {KNOB.TILE_N: 64, KNOB.SPLIT_KV: 2, KNOB.STAGES: 3}
+    assert knobs.keys() <= {knob.type for knob in case.graph.get_knobs_for_engine(ENGINE_IDS["attention"])}
+    case.graph.create_execution_plan(ENGINE_IDS["attention"], knobs)
+    assert case.graph.explain().dispatches[0].knobs.items() >= {"tile_n": 64, "splits": 2, "stages": 3}.items()
+    case.run()
+    for wrong, message in (({KNOB.TILE_N: 33}, "multiple of 16"), ({KNOB.PACK_GQA: 3}, "divides the heads")):
+        with pytest.raises(cudnn.cudnnGraphNotSupportedError, match=message):
+            case.graph.create_execution_plan(ENGINE_IDS["attention"], wrong)
+
+
+@pytest.mark.toolchain
+def test_a_plan_with_our_attention_is_serialized():
+    case = attention()
+    case.graph.create_execution_plan(ENGINE_IDS["attention"], {}).build_plans()
+    (loaded := cudnn.pygraph()).deserialize(case.graph.serialize())
+    assert loaded.get_engine_and_knobs_at_index(0) == case.graph.get_engine_and_knobs_at_index(0)
+    case.run(loaded)
 
 
 @pytest.mark.parametrize(("shares_rows", "kernels"), [(False, 2), (True, 1)])
