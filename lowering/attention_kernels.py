@@ -114,4 +114,6 @@ def _order_of_jobs(op: cudnn.SdpaOp, tiling: AttentionTiling, dense: Tensor | No
     tiles = hint(_tiles(op, tiling))
     period = hint(op.score_shape[1]) // tiling.pack * tiles if dense and _strides(dense)[0] == 0 else 1
     fits = period * _LEAST_ROUNDS_IN_PERIOD <= target.typical_sms
+    if op.left is not None:  # then neighbouring blocks read neighbouring heads, which often lie side by side
+        return hint(op.score_shape[1]) // tiling.pack, period if fits else 1
     return math.ceil(_SECTION_ROUNDS * target.typical_sms / tiles), period if fits else 1

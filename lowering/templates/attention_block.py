@@ -48,8 +48,9 @@ class Block:
             self.placed.append(Placed(factor, free))
             free += factor.stage_bytes * factor.stages
         barriers, warps = cute.recast_ptr(free, dtype=Int64), op.groups * GROUP_WARPS
-        self.ring = Ring(barriers, op.stages, warps + op.tiling.has_issuer, 1)
-        self.q_ring = Ring(barriers + 2 * op.stages, op.q_stages, warps, 1)
+        by_warps = op.family == "sm120"
+        self.ring = Ring(barriers, op.stages, warps + op.tiling.has_issuer, 1, has_readers=by_warps)
+        self.q_ring = Ring(barriers + 2 * op.stages, op.q_stages, warps, 1, has_readers=by_warps)
         self._notes = Int32((barriers + 2 * (op.stages + op.q_stages)).toint())
         self.spare = barriers + (2 * (op.stages + op.q_stages) + NOTES * NOTE_WORDS // 2)
         """For the main loop's own words."""

@@ -18,7 +18,10 @@ from .warpgroups import GROUP_THREADS, Turns
 
 
 class Consumer:
-    """The first step's values and the last one's keys are not loaded, and nothing uses their products."""
+    """The first step's values and the last one's keys are not loaded, and nothing uses their products.
+
+    A release does not wait for a thread's own loads. So it comes only after the product or the vote that needed them.
+    """
 
     def __init__(self, block: Block, loop: MainLoop) -> None:
         op = self.op = block.op
@@ -51,7 +54,8 @@ class Consumer:
         with self.turns.own():
             products.start(stage, stage, self._own_queries(), adds=(before & STARTS) == 0)
         products.wait()
-        block.ring.release(stage)
+        if not self.op.staged:
+            block.ring.release(stage)
 
         def plain() -> None:
             """In one run, so that other instructions fill the waits for the exponentials."""
@@ -59,6 +63,9 @@ class Consumer:
             self.softmax.try_peaks()
 
         def eventful() -> None:
+            if self.op.holds_q:
+                with when(starts):
+                    block.q_ring.release(self.q_at[0].get())
             modify(True)
             with when(((flags & (STARTS | STOPS)) != 0) & (step > 0)):
                 self.results.write(block.read(step - 1), self.softmax.outcome())
@@ -70,6 +77,8 @@ class Consumer:
                 self.softmax.try_peaks()
 
         either((flags & self._events()) == 0, plain, eventful)
+        if self.op.staged:
+            block.ring.release(stage)
         return goes_on, step + 1, flags, *block.ring.next(at)
 
     def _events(self) -> int:
@@ -89,8 +98,6 @@ class Consumer:
         ring.await_full(at)
         if self.op.holds_q:
             self.products.hold(self._own_queries())
-            cute.arch.sync_warp()
-            ring.release(at.stage)
 
     def _clear_absent_values(self, step: Int32, stage: Int32) -> None:
         """A weight of 0 would not hide a NaN. Each group clears them for itself, and all write the same zeros."""

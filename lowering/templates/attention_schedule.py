@@ -35,12 +35,12 @@ class Schedule:
     def job(self, number: Int32) -> Job:
         """Where tiles differ in length, the last section ends with its shortest, and the others turn about."""
         number, split = divide(number, self.splits)
-        if self.op.uneven:
+        if self.op.uneven or self.op.has_left:
             section, within = divide(number, self.section * self.tiles)
             first = section * self.section
             tile, unit = divide(within, lesser(self.units - first, self.section))
             later = quotient(self.units - first - 1, self.section)
-            tile = choose(self.op.counts or (later & 1) == 0, self.tiles - 1 - tile, tile)
+            tile = choose(not self.op.uneven or self.op.counts or (later & 1) == 0, self.tiles - 1 - tile, tile)
             unit += first
         else:
             unit, tile = divide(number, self.tiles)

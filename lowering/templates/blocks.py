@@ -101,7 +101,10 @@ class MainLoop:
         """A stage is empty again after `releases` arrivals."""
         op = self.op = block.op
         writers = prologue.THREADS if op.computed else 0
-        self.block, self.ring = block, Ring(block.words(2 * op.stages), op.stages, releases, op.tiling.sharers, writers)
+        self.block, self.ring = (
+            block,
+            Ring(block.words(2 * op.stages), op.stages, releases, op.tiling.sharers, writers, op.family == "sm120"),
+        )
         self.rings = [self.ring]
 
     def prepare(self) -> None:

@@ -39,7 +39,14 @@ class _Block:
         self._rooms, self._room_bytes = free, GROUP_ROWS * op.tiling.row_bytes
         barriers = cute.recast_ptr(free + op.groups * self._room_bytes, dtype=Int64)
         self.first_ring, self.second_ring = self.rings = [
-            Ring(barriers + 2 * op.stages * number, op.stages, op.groups * GROUP_WARPS, 1) for number in range(2)
+            Ring(
+                barriers + 2 * op.stages * number,
+                op.stages,
+                op.groups * GROUP_WARPS,
+                1,
+                has_readers=op.family != "sm90",
+            )
+            for number in range(2)
         ]
         self.tiles, self.chunks = ceil_div(Int32(sizes[0]), GROUP_ROWS), ceil_div(Int32(sizes[1]), op.chunk)
         self.resident = self.chunks <= op.stages

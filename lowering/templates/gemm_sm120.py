@@ -104,7 +104,6 @@ class Sm120Loop(MainLoop):
                         first = (band * across + column) * SUMS_PER_MMA
                         held, scales = slice(first, first + SUMS_PER_MMA), words and [words[0][band], words[1][column]]
                         total[held] = mma(op, total[held], rows, rights[column // 2][column % 2 :: 2], scales, byte)
-            cute.arch.sync_warp()
             self.ring.release(number)
             return [*self.ring.next(Position(number, phase)), *total]
 

@@ -32,10 +32,14 @@ def _wait(barrier: Any, phase: Int32) -> None:
 class Ring:
     """A stage is full once its bytes have arrived, and empty after so many `releases`, from all of the cluster.
 
-    Beside TMA, so many `writers` may fill it, each a thread that then arrives.
+    Beside TMA, so many `writers` may fill it, each a thread that then arrives. With `has_readers`, threads
+    load from it themselves, and not only the tensor cores.
     """
 
-    def __init__(self, barriers: Any, stages: int, releases: int, cluster: int, writers: int = 0) -> None:
+    def __init__(
+        self, barriers: Any, stages: int, releases: int, cluster: int, writers: int = 0, has_readers: bool = False
+    ) -> None:
+        self.has_readers = has_readers
         self.full, self.empty = barriers, barriers + stages
         self.stages, self.releases, self.cluster, self.writers = stages, releases, cluster, writers
 
@@ -67,6 +71,9 @@ class Ring:
             cute.arch.fence_proxy("async.shared", space="cta")
 
     def release(self, stage: Int32) -> None:
+        if self.has_readers:  # an arrival does not wait for loads, and TMA could overtake them
+            cute.arch.fence_proxy("async.shared", space="cta")
+            cute.arch.sync_warp()
         lane = Int32(cute.arch.lane_idx())
         with when(lane < self.cluster):
             cute.arch.mbarrier_arrive(self.empty + stage, lane if self.cluster > 1 else None)

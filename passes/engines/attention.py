@@ -154,21 +154,17 @@ def _tilings_for(op: cudnn.SdpaOp, target: Target, dense: SSAValue | None) -> It
     group = 1 if dense and tensor_of(dense).shape[1] == 1 else group  # TMA cannot repeat a head
     packs = [pack for pack in range(1, GROUP_ROWS + 1) if group % pack == 0]
     fullest = max(packs, key=lambda pack: (GROUP_ROWS // pack * pack, pack))
-    page, is_short = page_of(op), op.left is not None and op.left < _SHORT_WINDOW
+    page = page_of(op)
     tiles = [each for each in _TILES if each <= _WIDEST_LOADING_TILE or not (op.unnamed_operands or op.given_ports)]
     for pack, groups, tile_n in product({fullest, packs[-1]}, range(1, MOST_GROUPS + 1), tiles):
         if page and tile_n > WARP * math.gcd(page, tile_n):
             continue
         pingpong = target.family == "sm90" and groups > 1
         shape = replace(form, pack=pack, groups=groups, tile_n=tile_n, pingpong=pingpong, staged=bool(dense))
-        ways = (
-            replace(shape, holds_q=holds, q_stages=q).with_most_stages()
-            for holds, q in _WAYS_OF_QUERIES[not is_short :]
-        )
+        ways = (replace(shape, holds_q=holds, q_stages=q).with_most_stages() for holds, q in _WAYS_OF_QUERIES)
         if able := [each for each in ways if not any(each.problems())]:
             yield max(able, key=lambda each: (min(each.stages, 3), each.spare_registers >= _ROOMY))
 
 
-_WAYS_OF_QUERIES = ((False, 4), (True, 2), (True, 1), (False, 2), (False, 1))
-"""Whether they stay in registers, and their stages, from the best on. The first suits only a short window."""
-_SHORT_WINDOW = 256
+_WAYS_OF_QUERIES = ((True, 2), (True, 1), (False, 2), (False, 1))
+"""Whether they stay in registers, and their stages, from the best on."""
