@@ -238,7 +238,9 @@ class AttentionOp(KernelOp):
         return self.regions[self.region_names.index(name)].block
 
     def does_nothing(self, name: str) -> bool:
-        """Whether the body yields an argument or a number."""
+        """Whether it hands on the score that it is given, or where it is given none, yields a number."""
+        if name in ("score", "mask"):
+            return tuple(self.body(name).ops)[-1].operands[0] is self.body(name).args[4]
         return all(op.name in ("arith.constant", "arith.extui", "scalar.yield") for op in self.body(name).ops)
 
     def check(self) -> None:
