@@ -167,13 +167,13 @@ def join_parts(op: kernel.AttentionOp, addresses: Sequence[Int64], sizes: Sequen
     row, column, rate = lesser(number, batches * heads * queries - 1), vector * RESULT_LANES, rate_of(op)
 
     def add_parts(first: Int32, peak: Float32, *totals: Float32) -> list[Value]:
-        """Past the last part, it reads that one again and gives it no weight."""
+        """Past the last part, it reads that one again and drops it. A weight of 0 would turn infinity into NaN."""
         peaks, parts = [peak], [totals]
         for split in (first + number * op.split_lanes for number in range(PARTS_AT_ONCE)):
             part = _part_of(op, addresses, sizes, row, lesser(split, splits - 1))
             own_peak, *own = map(Float32, (*unpack(part.load(op.width, 2)), *unpack(part.load(column, RESULT_LANES))))
             peaks.append(Float32(select(split < splits, own_peak, Float32(-math.inf))))
-            parts.append(tuple(own))
+            parts.append(tuple(Float32(select(split < splits, each, Float32(0))) for each in own))
         top = tree(larger, peaks)
         shares = [exp2((each - finite(top)) * rate) for each in peaks]
         return [top, *(reduce(add, map(mul, own, shares)) for own in zip(*parts, strict=True))]

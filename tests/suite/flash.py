@@ -39,6 +39,12 @@ def growing(dtype):
     return q, k, v, (torch.arange(600) * 0.5).expand(70, 600).to(F32)
 
 
+def infinite_values():
+    """Each part of a split has some."""
+    q, k, v = qkv(1, 2, 1, 300, 32)
+    return q, k, v.index_fill(3, torch.tensor([5]), math.inf)
+
+
 def static_cache(q, k, v, position):
     return attend(q, k, v, torch.arange(k.shape[2], device=q.device) <= position, enable_gqa=True)
 
@@ -60,6 +66,7 @@ flash("pack_of_7", causal, partial(qkv, 1, 14, 100, 100, 64, 2), pack=7)
 flash("split", causal, partial(qkv, 1, 4, 200, 200, 64, 2), **tiles(2, 32, 1), splits=3)
 flash("split_decode", grouped, partial(qkv, 1, 8, 1, 3001, 128, 2))
 flash("split_widely", grouped, partial(qkv, 1, 4, 3, 1500, 40, 1), **tiles(1, 32, 1), splits=50)
+flash("split_infinite_values", attend, infinite_values, **tiles(1, 64, 1), splits=3)
 flash("static_cache", static_cache, lambda: (*qkv(2, 4, 1, 2048, 64, 2), torch.tensor([[300]])))
 flash("pair", gated, partial(pair_inputs, 192))
 flash("pair_with_edge", gated, partial(pair_inputs, 200))
