@@ -212,7 +212,9 @@ def _recomputes_for_scores(op: cudnn.SdpaOp, port: str, value: SSAValue, work: i
     """A mask is needed only where a tile has an edge. Anything else is stored if that spares much, and it is small."""
     if work <= CHEAP_WORK or port in ("mask", "blocks") or (port == "bias" and op.port("blocks")):
         return True
-    is_large = tensor_of(value).typical_bytes > _MOST_STORED_SCORE_BYTES
+    tensor, lengths = tensor_of(value), op.score_shape[2:]
+    may_grow = not any(isinstance(length, int) for length in lengths) and tensor.numel % math.prod(lengths) == 0
+    is_large = may_grow or tensor.typical_bytes > _MOST_STORED_SCORE_BYTES
     return is_large or work * math.prod(map(hint, op.score_shape)) < _WORK_OF_A_LAUNCH
 
 
