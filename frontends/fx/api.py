@@ -23,6 +23,7 @@ from ...lowering.report import Report
 from ...runtime import artifact
 from .exported import FlatProgram
 from .graphs import CompiledGraph, compile_graph, for_device, through_autograd
+from .guards import add_guards
 from .importer import is_users
 
 _MODES = {"default": False, "reduce-overhead": False, "max-autotune": True, "max-autotune-no-cudagraphs": True}
@@ -40,13 +41,13 @@ def backend(
     if (mode or "default") not in _MODES:
         raise UnsupportedError(f"there is no mode {mode!r}; the modes are {', '.join(_MODES)}")
     chosen = Options.of({"autotune": _MODES[mode or "default"], **(options or {})})
-    # Dynamo's guards have checked a forward graph's inputs, but nothing has checked a backward graph's.
-    return through_autograd(
-        graph,
-        example_inputs,
-        lambda g, _: compile_graph(g, chosen, trusted=True, examples=example_inputs),
-        lambda g, _: compile_graph(g, chosen),
-    )
+
+    def forward(graph: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
+        """Dynamo's guards check this graph's inputs, but nothing checks a backward graph's."""
+        add_guards(graph)
+        return compile_graph(graph, chosen, trusted=True, examples=example_inputs)
+
+    return through_autograd(graph, example_inputs, forward, lambda g, _: compile_graph(g, chosen))
 
 
 class _SourceLines(TorchFunctionMode):

@@ -6,6 +6,7 @@ PyTorch picks an attention kernel and an RMS norm by device, so both are pinned 
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -131,6 +132,8 @@ def _pinned_sdpa(original: Callable[..., Tensor], dtype: torch.dtype, order: lis
         if attn_mask is not None and attn_mask.is_floating_point() and query.dtype != dtype:
             attn_mask = attn_mask.to(dtype)  # as autocast does
         q, k, v = (tensor.to(dtype) if rank == 4 else tensor.to(dtype)[None] for tensor in (query, key, value))
+        if q.shape[1] != k.shape[1]:  # two symbols would not show that one divides the other
+            _ = int(q.shape[1]), int(k.shape[1])
         factor = 1 / math.sqrt(int(query.shape[-1])) if scale is None else float(scale)
         attended = sdpa(
             q, k, v, attn_mask, bool(is_causal), factor, order if rank == 4 else [0, *(axis + 1 for axis in order)]
@@ -138,6 +141,15 @@ def _pinned_sdpa(original: Callable[..., Tensor], dtype: torch.dtype, order: lis
         return attended if rank == 4 else attended[0]
 
     return attend
+
+
+def _pinned_heads(original: Any, dtype: torch.dtype, _: list[int]) -> Callable[..., Any]:
+    """Dynamo does not look into the function behind `nn.MultiheadAttention`. This copy of it calls our attention."""
+    attend = _pinned_sdpa(F.scaled_dot_product_attention, dtype, [2, 0, 1, 3])
+    names = original.__globals__ | {"scaled_dot_product_attention": attend}
+    # Under a mode it hands itself on by its name.
+    names[original.__name__] = copy = FunctionType(original.__code__, names, argdefs=original.__defaults__)
+    return lambda *args, **kwargs: copy(*args, **kwargs)
 
 
 def _pinned_rms_norm(original: Callable[..., Tensor], dtype: torch.dtype, order: list[int]) -> Callable[..., Tensor]:
@@ -155,6 +167,7 @@ def _pinned_rms_norm(original: Callable[..., Tensor], dtype: torch.dtype, order:
 _PINNED = {
     **dict.fromkeys((F.scaled_dot_product_attention, aten.scaled_dot_product_attention.default), _pinned_sdpa),
     **dict.fromkeys((F.rms_norm, torch.rms_norm, aten.rms_norm.default), _pinned_rms_norm),
+    F.multi_head_attention_forward: _pinned_heads,
 }
 
 
@@ -164,6 +177,7 @@ def pin(module: fx.GraphModule) -> None:
         for node in graph_module.graph.nodes:
             seen = node.meta.get("example_value", node.meta.get("val"))
             if node.op == "call_function" and node.target in _PINNED and seen is not None:
+                seen = seen[0] if isinstance(seen, tuple) else seen
                 strides = [stride if isinstance(stride, int) else stride.node.hint for stride in seen.stride()]
                 if None not in strides:  # else the sizes depend on values, and eager will run the graph
                     order = sorted(range(seen.dim()), key=lambda axis: -strides[axis])

@@ -11,9 +11,8 @@ from xdsl.ir import Block, Operation, SSAValue
 from ...dialects import cudnn
 from ...dialects.builder import GraphBuilder
 from ...dialects.dtypes import F32, F64, DType
-from ...dialects.sizes import Size
 from ...dialects.tensor import tensor_of
-from ..engines.limits import HEAD_DIM_MULTIPLE, LARGEST_HEAD_DIM
+from ..engines.limits import is_head_dim
 from ..rewriting import erase, readers_through_views, views_above
 from .axes import Axes, Axis, Factor, Placed, extent, finest, new_axes, replayed, source_axes, stretched_from
 from .numbers import constant_factor, is_widening
@@ -96,7 +95,7 @@ def _matches(last: cudnn.MatmulOp | cudnn.PointwiseOp, side: int) -> Iterator[_M
         product, total = (Placed(value, stretched_from(result.axes, value)) for value in last.operands)
         product = finder.before_renaming(product, may_round=False)
     second, result_axes = product.value.owner, product.axes
-    if not isinstance(second, cudnn.MatmulOp) or not _is_head_dim(second.output.shape[-1 - side]):
+    if not isinstance(second, cudnn.MatmulOp) or not is_head_dim(second.output.shape[-1 - side]):
         return
     if last.output.strides is not None or last.output.numel != second.output.numel or (total and second.port("bias")):
         return
@@ -111,7 +110,7 @@ def _matches(last: cudnn.MatmulOp | cudnn.PointwiseOp, side: int) -> Iterator[_M
         return
     passed = finder.passed | ({second} - {last})
     steps = _steps_above(softmax.scores.value)
-    for first in (op for op in steps if isinstance(op, cudnn.MatmulOp) and _is_head_dim(op.depth)):
+    for first in (op for op in steps if isinstance(op, cudnn.MatmulOp) and is_head_dim(op.depth)):
         chain = _chain(first, steps, softmax.scores)
         others = [
             second.operands[1 - side],
@@ -131,10 +130,6 @@ def _matches(last: cudnn.MatmulOp | cudnn.PointwiseOp, side: int) -> Iterator[_M
         if frame := _frame(softmax, keys, own[-1 - key_side], (k, v)):
             depths = (depth, result_axes[-1 - side])
             yield _Match(result, first, chain, softmax, (q, k, v), q_scale * k_scale, frame, depths)
-
-
-def _is_head_dim(size: Size) -> bool:
-    return isinstance(size, int) and 0 < size <= LARGEST_HEAD_DIM and size % HEAD_DIM_MULTIPLE == 0
 
 
 def _factors_of(op: cudnn.MatmulOp, result: Axes, depth: Axis) -> list[Placed]:

@@ -43,6 +43,10 @@ def _dtype(op: cudnn.TensorOp) -> DType:
     return op.inputs[0].dtype
 
 
+def is_head_dim(size: Size) -> bool:
+    return isinstance(size, int) and 0 < size <= LARGEST_HEAD_DIM and size % HEAD_DIM_MULTIPLE == 0
+
+
 def _head_dims(op: cudnn.AttentionOp) -> tuple[Size, Size]:
     return op.inputs[0].shape[3], op.inputs[2].shape[3]
 

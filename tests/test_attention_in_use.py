@@ -1,0 +1,103 @@
+"""Attention as models call it, through `torch.compile`: that it reaches the flash kernel, whatever is symbolic."""
+
+import copy
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from suite.attention import qkv
+from suite.cases import BF16, rand
+from suite.contract import assert_meets_contract, exact, on
+from suite.flash import distance
+from torch.nn.attention.flex_attention import flex_attention
+
+from cudnnc.dialects import cudnn, kernel, legality
+from cudnnc.dialects.sizes import hint
+from cudnnc.frontends.fx import graphs
+
+
+@pytest.fixture
+def modules(monkeypatch):
+    """Of each graph that is compiled."""
+    seen = []
+
+    class Recording(graphs.CompiledGraph):
+        def __init__(self, *args):
+            super().__init__(*args)
+            seen.append(self.compiled.module)
+
+    monkeypatch.setattr(graphs, "CompiledGraph", Recording)
+    return seen
+
+
+def compiled(function, dynamic=None):
+    options = {"build": False, "strict": True}
+    return torch.compile(function, backend="cudnnc", fullgraph=True, dynamic=dynamic, options=options)
+
+
+def attentions(module):
+    return [op for op in legality.callees_of(module).values() if isinstance(op, kernel.AttentionOp)]
+
+
+@torch.no_grad()
+def check(ours, function, inputs):
+    wide = copy.deepcopy(function).double() if isinstance(function, torch.nn.Module) else function
+    results = (each(*on("cpu", inputs)) for each in (ours, function))
+    assert_meets_contract(*results, exact(wide, on("cpu", inputs, torch.float64)))
+
+
+def with_sink(q, k, v):
+    k, v = (each.repeat_interleave(2, 1) for each in (k, v))
+    return F.pad(q @ k.mT / math.sqrt(q.shape[3]), (0, 1)).softmax(-1)[..., :-1] @ v
+
+
+@pytest.mark.parametrize(
+    "function", [with_sink, lambda *given: F.scaled_dot_product_attention(*given, scale=0.1, enable_gqa=True)]
+)
+def test_everything_may_be_dynamic(function, modules):
+    ours = compiled(function, dynamic=True)
+    for batch, queries, keys in ((3, 9, 11), (5, 70, 20)):
+        q, k, _ = qkv(batch, 4, queries, keys, 16, 2)
+        check(ours, function, (q, k, rand(batch, 2, keys, 24)))
+    assert [len(attentions(module)) for module in modules] == [1]
+
+
+def test_a_cache_takes_any_number_of_positions(modules):
+    def step(q, k, v, keys, values, positions):
+        keys[:, :, positions], values[:, :, positions] = k, v
+        return F.scaled_dot_product_attention(q, keys, values, torch.arange(40) <= positions[:, None]), keys + 0
+
+    ours = compiled(step)
+    for count in (7, 3, 5):
+        check(ours, step, (*qkv(1, 2, count, count, 16), *qkv(1, 2, 1, 40, 16)[1:], torch.arange(count) + 20))
+    assert [len(attentions(module)) for module in modules] == [1, 1]
+
+
+class CrossAttention(torch.nn.MultiheadAttention):
+    def forward(self, x, memory, padding):
+        return super().forward(x, memory, memory, padding, need_weights=False)[0]
+
+
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_multihead_attention(batch_first, modules):
+    model, padding = CrossAttention(32, 2, batch_first=batch_first).to(BF16).eval(), torch.ones(9, 9).triu(1).bool()
+    check(compiled(model), model, (rand(9, 9, 32), rand(9, 9, 32), padding))
+    assert [len(attentions(module)) for module in modules] == [1]
+
+
+def test_a_costly_bias_is_not_stored_if_it_may_grow(modules):
+    def attend(q, k, v):
+        return (q @ k.mT - distance(q, k).abs().log1p().sin().exp()).softmax(-1, dtype=BF16) @ v
+
+    inputs = qkv(3, 4, 600, 600, 16)
+    for tensor in inputs:
+        torch._dynamo.mark_dynamic(tensor, 2)
+    compiled(attend)(*inputs)
+    assert attentions(*modules) and hint(cudnn.function_of(*modules).arena) < 600 * 600
+
+
+def test_a_constant_score_is_not_taken_for_none(modules):
+    compiled(lambda *given: flex_attention(*given, lambda score, *_: torch.zeros_like(score)))(*qkv(1, 2, 9, 9, 16))
+    (op,) = attentions(*modules)
+    assert not op.does_nothing("score") and op.does_nothing("mask")
