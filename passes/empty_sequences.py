@@ -1,6 +1,8 @@
 """cuDNN before 9.25 leaves the outputs of a sequence without keys unwritten, and is right for one without queries."""
 
-from xdsl.ir import Block
+from collections.abc import Callable
+
+from xdsl.ir import Block, Operation
 
 from ..dialects import cudnn
 from ..dialects.builder import GraphBuilder
@@ -8,9 +10,11 @@ from ..dialects.target import Target
 from .engines.errata import EMPTY_SEQUENCES, errata_for
 
 
-def avoid_empty_sequences(block: Block, target: Target) -> None:
+def avoid_empty_sequences(
+    block: Block, target: Target, is_for_cudnn: Callable[[Operation], bool] = lambda _: True
+) -> None:
     """Gives each such sequence one key and no query, which has the same zeros for its result."""
-    for op in [op for op in block.ops if isinstance(op, cudnn.AttentionOp) and _gains(op, target)]:
+    for op in [op for op in block.ops if isinstance(op, cudnn.AttentionOp) and _gains(op, target) and is_for_cudnn(op)]:
         b, queries, keys = GraphBuilder(op), op.named_operands["q_lengths"], op.named_operands["kv_lengths"]
         lengths = {
             "q_lengths": b.pointwise("where", b.pointwise("gt", keys, 0), queries, 0),

@@ -44,7 +44,7 @@ def legalize(block: Block, gate: Gate) -> None:
     done: set[Operation] = set()
     legalize_orderings(block)
     if "cudnn" not in gate.without:
-        avoid_empty_sequences(block, gate.target)
+        avoid_empty_sequences(block, gate.target, lambda op: gate.choose(op).engine.name != "attention")
     while composites := [op for op in block.ops if isinstance(op, cudnn.CompositeOp) and op not in done]:
         for op in composites:
             verdict = gate.choose(op)

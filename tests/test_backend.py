@@ -40,7 +40,7 @@ def test_cudnn_finalizes_the_graph(name):
 
 
 def test_cudnn_really_checks_what_it_finalizes():
-    (graph,) = backend_graphs(F.scaled_dot_product_attention, qkv(1, 2, 16, 16, 32))
+    (graph,) = backend_graphs(F.scaled_dot_product_attention, qkv(1, 2, 16, 16, 32), prefer="cudnn")
     graph["descriptors"][0]["attributes"]["DIMENSIONS"][-1] += 8
     with pytest.raises(DeclinedError, match="MATMUL"):
         cudnn_engines.operation_graph(graph["descriptors"])

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -101,24 +102,27 @@ def test_rows_past_32_bit_offsets(on_gpu):
     assert_close(compiled(x)[-1000:], function(x[-1000:]))
 
 
-def test_keys_past_32_bit_offsets(on_gpu):
+@pytest.mark.parametrize("prefer", ["attention", "cudnn"])
+def test_keys_past_32_bit_offsets(prefer, on_gpu):
     def function(q, store):
         k = store.transpose(0, 1)[:, None]
         return F.scaled_dot_product_attention(q, k, k)
 
     compiled = on_gpu(
-        function, *(torch.empty(shape, dtype=torch.float16) for shape in ((700, 1, 2, 128), (24000, 700, 128)))
+        function,
+        *(torch.empty(shape, dtype=torch.float16) for shape in ((700, 1, 2, 128), (24000, 700, 128))),
+        prefer=prefer,
     )
     q, store = (
         torch.randn(shape, dtype=torch.float16, device="cuda") for shape in ((700, 1, 2, 128), (24000, 700, 128))
     )
     store[-1] = q[:, 0, 0] * 2  # the key that lies furthest decides the first query's result
-    with pytest.warns(DeclinedWarning, match="32-bit"):
+    with pytest.warns(DeclinedWarning, match="32-bit") if prefer == "cudnn" else nullcontext():
         result = compiled(q, store)
     assert_close(result[-2:], function(q[-2:], store[:, -2:].contiguous()))
 
 
-@pytest.mark.parametrize("prefer", ["gemm", "matmul", "cudnn"])
+@pytest.mark.parametrize("prefer", ["gemm", "matmul", "cudnn", "attention"])
 def test_a_batch_past_the_grid_limit(prefer, on_gpu):
     def function(x):
         return F.scaled_dot_product_attention(x, x, x @ x.mT @ x * 0.05)

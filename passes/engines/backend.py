@@ -11,6 +11,7 @@ from ...dialects.sizes import divisor
 from ...dialects.target import Target
 from ...dialects.tensor import Tensor, channels_last
 from .attention_costs import cudnn_seconds
+from .attention_float8_costs import cudnn_float8_seconds
 from .base import LAUNCH_SECONDS, PLAIN_FLOPS, Capabilities, Engine, Offer, roofline_seconds
 from .errata import known_faults
 from .layout_rules import AlignedRows, LayoutRule, Packed
@@ -59,6 +60,8 @@ class BackendEngine(Engine):
             return Offer(math.inf)  # its parts are one row kernel, which also takes in its neighbours
         if isinstance(anchor, cudnn.SdpaOp) and anchor.inputs[0].dtype.is_half and target.family:
             return Offer(cudnn_seconds(anchor, target))
+        if isinstance(anchor, cudnn.SdpaOp) and anchor.inputs[0].dtype.is_float8 and target.family == "sm90":
+            return Offer(cudnn_float8_seconds(anchor, target))
         if anchor.inputs[0].dtype.bytes <= 2:
             rate = target.tensor_flops
         else:

@@ -225,6 +225,13 @@ LIMITS = (
         "a sink needs cuDNN 9.13, and more than one query",
         lambda op, target: op.port("sink") and (op.score_shape[2] == 1 or target.cudnn_version < (9, 13)),
     ),
+    Limit(
+        _FORWARD,
+        "leaves some ragged statistics unwritten for one query with shared heads",
+        lambda op, _: (
+            op.port("stats_offsets") and op.score_shape[2] == 1 and op.inputs[1].shape[1] != op.score_shape[1]
+        ),
+    ),
     Limit(_FORWARD, "gives the statistics, or the maximum with the sum, or neither", _odd_statistics),
     Limit(
         _FORWARD,

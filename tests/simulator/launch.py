@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from cudnnc.dialects import kernel, scalar
-from cudnnc.dialects.kernel.attention import RESULT_LANES
+from cudnnc.dialects.kernel.attention import RESULT_LANES, STEP_BACK
 from cudnnc.dialects.target import Target
 from cudnnc.lowering import toolchain
 from cudnnc.runtime.arguments import memory_of
@@ -48,7 +48,7 @@ def ptx_of(op, arch):
             described = [each._replace(schedule=Schedule.of(part, own)) for each, (part, _, own) in parts]
         for atom in atoms:
             box, axes = re.search(r"tma_gbasis = <\"\((.*?)\):\((.*?)\)\">", str(atom._trait.value.type)).groups()
-            boxes.append(([*map(int, box.split(","))], [int(each[-1]) for each in axes.split(",")]))
+            boxes.append(([*map(int, re.findall(r"\d+", box))], [*map(int, re.findall(r"@(\d)", axes))]))
         plain_device(self, addresses, sizes, *described)
 
     def finish(self, addresses, sizes):
@@ -93,13 +93,13 @@ def _attention_maps(op, addresses, sizes, boxes):
     shapes = (op.depth, heads, queries), (op.depth, heads // k_group, keys), (op.width, heads // v_group, keys)
     for buffer, (box, axes) in enumerate(boxes):
         (columns, count, rows), address = (*shapes, (keys, heads, queries))[buffer], addresses[buffer]
-        (between, across, down), entries = sizes[op.strides_of(buffer)], batch
+        (between, across, down), entries, turns, back = sizes[op.strides_of(buffer)], batch, STEP_BACK // 16, 0
         if op.clipped and buffer < 3:
             rows, entries, between = box[axes.index(2)], 2**31 - 1, 8
-            address -= 2 * down * rows
+            back = math.ceil(2 * down * rows / STEP_BACK) * STEP_BACK
         extents, strides = (
-            (columns, count if across else 1, rows, entries if between else 1),
-            (1, across, down, between),
+            (columns, count if across else 1, rows, entries if between else 1, turns + 1),
+            (1, across, down, between, (2**64 - back) // turns // 2),
         )
         yield TensorMap(address, [extents[a] for a in axes], [2 * strides[a] for a in axes], box, 2 * box[0])
 
