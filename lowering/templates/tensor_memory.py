@@ -34,6 +34,7 @@ class Allocation:
 
     def make(self) -> None:
         with when(self._warp == ISSUING_WARP):
+            cute.arch.sync_warp()
             cute.arch.alloc_tmem(self._columns, self._word, self._paired)
             cute.arch.relinquish_tmem_alloc_permit(self._paired)
         self._synchronise()
