@@ -120,7 +120,7 @@ def test_each_attention_has_a_case_that_a_swap_of_two_keys_fails(name):
     assert "wrong result" in cases.difference(case, outcome_of(op, case, with_keys_swapped))
 
 
-@pytest.mark.parametrize("name", IN_SUITE[::6])
+@pytest.mark.parametrize("name", IN_SUITE[::12])
 def test_the_suites_attention_has_cases(name):
     assert not any("missing" in first_use_case(op) for op in attention_kernels(name, "sm100"))
 

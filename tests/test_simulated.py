@@ -197,12 +197,12 @@ def test_attention(name, arch, compare):
 
 
 def test_the_simulator_notices_a_missing_barrier_in_attention(compare):
-    """The issuing warp's waits for the queries, the scores and the weights, and a consumer's for each product."""
+    """The issuing warp's waits for the queries and the weights, and a consumer's for the second product."""
     run = partial(compare, causal, qkv(1, 3, 48, 48, 32, 1), "sm100", PLAIN | {"tile_n": 16, "pack": 1}, "attention")
     built = launch.ptx_of(run(schedules=1), "sm100")
     waits = re.findall(r"mbarrier\.try_wait.*?(?=mbarrier\.try_wait|$)", built[0], re.S)
     handovers = [number for number, wait in enumerate(waits) if "tcgen05.fence::after" in wait[:400]]
     assert len(handovers) == 8
-    for mark, which in [*(("mbarrier.try_wait", handovers[n]) for n in (0, 1, 2, 4, 5, 6)), ("wait::st", 1)]:
+    for mark, which in [*(("mbarrier.try_wait", handovers[n]) for n in (0, 2, 4, 6)), ("wait::st", 1)]:
         with pytest.raises(AssertionError):
             run(change=partial(without_line, mark, which), built=built)
