@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute, Block, Operation, SSAValue
@@ -96,24 +96,17 @@ class AttentionBodies:
         elements.given[value] = elements.body.block.args[position]
         return value
 
-    def _lengths(self) -> list[SSAValue]:
+    def _length(self, elements: _Given, port: str, extent: Size) -> SSAValue:
         """Kept within the tensors, whatever they hold."""
-        extents = zip(("q_lengths", "kv_lengths"), self.op.score_shape[2:], strict=True)
-        limits = {port: self.b.constant(extent, I64, (1, 1, 1, 1)) for port, extent in extents}
-        return [
-            self.b.pointwise("minimum", self.b.pointwise("relu", self.ports[port]), limit)
-            if port in self.ports
-            else limit
-            for port, limit in limits.items()
-        ]
+        body, most = elements.body, elements.body.run_time(extent)
+        if port not in self.ports:
+            return most
+        return body.op("minsi", body.op("maxsi", body.retype(elements.own(self.ports[port]), builtin.i64), 0), most)
 
     def _sequence(self) -> Block:
         op, elements = self.op, self._elements(self.op.score_shape[:1])
         body = elements.body
-        if "q_lengths" in self.ports:
-            queries, keys = map(elements.own, self._lengths())
-        else:
-            queries, keys = map(body.index, op.score_shape[2:])
+        queries, keys = map(partial(self._length, elements), ("q_lengths", "kv_lengths"), op.score_shape[2:])
         left, right = (body.run_time(LONGEST if each is None else min(each, LONGEST)) for each in (op.left, op.right))
         if op.anchor == "end":
             shift = body.op("subi", keys, queries)
@@ -154,7 +147,7 @@ class AttentionBodies:
         body, table = elements.body, self.ports[f"{name}_pages"]
         buffer, layout = elements.buffer_of(table), tensor_of(table).layout  # pyright: ignore[reportArgumentType]
         place = self._start(elements, f"{name}_pages", tensor_of(table), 1)
-        is_needed = body.compare("gt", elements.own(self._lengths()[1]), 0)
+        is_needed = body.compare("gt", self._length(elements, "kv_lengths", self.op.key_count), 0)
         place = body.select(is_needed, body.index(place + body.indices[1] // pool.shape[2] * layout[2]), 0)
         page = body.select(
             is_needed, body.retype(body.add(scalar.LoadOp.make([place], [builtin.i32], buffer=buffer)), builtin.i64), 0

@@ -48,7 +48,7 @@ class KernelOp(CalleeOp):
                 dtype = self.buffers[op.buffer]
                 op.require(moved.type == scalar.stored_type(dtype), f"buffer {op.buffer} holds {dtype}")
                 is_amax = isinstance(op, scalar.StoreOp) and op.combine == "amax"
-                op.require(not is_amax or (self.has_amax and dtype == F32), "only kernel.gemm has an amax, of f32")
+                op.require(not is_amax or (self.has_amax and dtype == F32), f"{self.name} has no amax of {dtype}")
             elif isinstance(op, scalar.ReduceOp):
                 op.require(self.has_reductions, f"{self.name} has no reductions")
                 op.require(self.has_one_pass or op.combine not in scalar.ONE_PASS, f"{self.name} has no {op.combine}")

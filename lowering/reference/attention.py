@@ -12,7 +12,7 @@ from ...dialects.tensor import VECTOR_BYTES
 from .bodies import BodyRunner, grid
 
 
-class _Entry(BodyRunner):
+class Entry(BodyRunner):
     """Runs bodies for one batch entry, whose queries and keys may be fewer than the most."""
 
     def __init__(
@@ -53,15 +53,15 @@ def run_attention(op: kernel.AttentionOp, buffers: Sequence[torch.Tensor], sizes
         buffers = [each.as_strided([rest], [1]) for each, rest in zip(buffers, rests, strict=True)]
     largest = {buffer: torch.zeros(()) for buffer in op.maxima}
     for entry in range(sizes[0]):
-        own = _Entry(op, buffers, sizes, entry)
+        own = Entry(op, buffers, sizes, entry)
         for buffer in largest:
             own.memory[buffer][0] = 0
-        _run_entry(op, own, *sizes[1:6])
+        run_entry(op, own, *sizes[1:6])
         for buffer, before in largest.items():
             own.memory[buffer][0] = largest[buffer] = torch.maximum(before, own.memory[buffer][0])
 
 
-def _run_entry(op: kernel.AttentionOp, own: _Entry, heads: int, queries: int, keys: int, *groups: int) -> None:
+def run_entry(op: kernel.AttentionOp, own: Entry, heads: int, queries: int, keys: int, *groups: int) -> None:
     assert not op.whole or keys % op.tile_n == 0, "the tiles of keys are not whole"
     length, key_count, left, right = map(int, own.body("sequence", []))
     q = own.matrix(0, heads, length, op.depth, queries).float()

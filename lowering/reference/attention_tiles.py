@@ -11,11 +11,11 @@ import torch.nn.functional as F
 
 from ...dialects import kernel
 from ...dialects.cudnn.attention import CELL, IS_MASKED, MATTERS
-from .attention import _Entry, _run_entry  # pyright: ignore[reportPrivateUsage]
+from .attention import Entry, run_entry
 from .bodies import grid
 
 
-class _TiledEntry(_Entry):
+class _TiledEntry(Entry):
     seeing = 0.0
 
     def body(
@@ -43,5 +43,5 @@ def run_by_tiles(op: kernel.AttentionOp, buffers: Sequence[torch.Tensor], sizes:
     """Returns the share of queries that see a key, in the batch entry where it is largest."""
     entries = [_TiledEntry(op, buffers, sizes, entry) for entry in range(sizes[0])]
     for entry in entries:
-        _run_entry(op, entry, *sizes[1:6])
+        run_entry(op, entry, *sizes[1:6])
     return max(entry.seeing for entry in entries)

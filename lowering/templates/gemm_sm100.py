@@ -15,23 +15,16 @@ from cutlass.utils import blockscaled_layout
 from ...dialects import kernel
 from ...dialects.tilings import BLOCK_BYTES, CONSUMER_WARPS, MMA_BYTES, SLAB_ROWS
 from .blocks import Block, MainLoop
-from .fragments import SUMS_PER_MMA, Share, quarter_column, quarter_share, quarter_top
+from .fragments import Share, quarter_column, quarter_share, quarter_top
 from .gemm import GemmTemplate
 from .operands import Operand
 from .ring import Position, Ring
+from .tensor_memory import ISSUING_WARP, LANE_SHIFT, Allocation, fence, load_sums
 from .tiles import overlapping, shared_tensor, swizzled
-from .tracing import SHARED, Memory, Value, ptx, ptx_results, scalar_type, when
+from .tracing import Value, when
 
-_ISSUING_WARP = 1
-_LANE_SHIFT = 16
-"""An address in tensor memory has the lane in its upper half, and the column in its lower."""
 _SUMS_PER_LOAD = 16
 _SCALE_ELEMENTS = {"mxfp8": cutlass.Float8E8M0FNU, "nvfp4": cutlass.Float8E4M3FN}
-
-
-def _fence(when_: str) -> None:
-    """Orders tcgen05's work "before" or "after" a barrier."""
-    ptx(f"tcgen05.fence::{when_}_thread_sync;", "~{memory}", None)
 
 
 def _group(op: kernel.GemmOp) -> Any:
@@ -93,28 +86,14 @@ class Sm100Loop(MainLoop):
         self.accumulators = Ring(block.words(2 * count), count, CONSUMER_WARPS * (1 + op.paired), cluster=1)
         self.fragment_registers = 176 if any(each.op.partner for each in block.problems) else 32 * op.products
         self.rings.append(self.accumulators)
-        self.address = cute.recast_ptr(block.words(1), dtype=Int32)
+        self.memory = Allocation(block.words(1), op.tiling.tensor_columns, block.warp, block.synchronise, op.paired)
 
     def prepare(self) -> None:
         """A pair allocates together, so both blocks must be running, which they are after the first barrier."""
-        with when(self.block.warp == _ISSUING_WARP):
-            cute.arch.alloc_tmem(self.op.tiling.tensor_columns, self.address, self.op.paired)
-            cute.arch.relinquish_tmem_alloc_permit(self.op.paired)
-        self._synchronise()
+        self.memory.make()
 
     def finish(self) -> None:
-        self._synchronise()
-        with when(self.block.warp == _ISSUING_WARP):
-            cute.arch.dealloc_tmem(self._memory(), self.op.tiling.tensor_columns, self.op.paired)
-
-    def _synchronise(self) -> None:
-        cute.arch.sync_warp()
-        _fence("before")
-        self.block.synchronise()
-        _fence("after")
-
-    def _memory(self) -> Any:
-        return cute.arch.retrieve_tmem_ptr(Float32, 16, self.address)
+        self.memory.give_back()
 
     def _commit(self, barrier: Any, blocks: int) -> None:
         """Arrives in so many blocks, once the MMAs so far are done."""
@@ -125,7 +104,7 @@ class Sm100Loop(MainLoop):
         """Their place in tensor memory, after the accumulators, and what copies a stage's there."""
         op, tiling, element = self.op, self.op.tiling, _SCALE_ELEMENTS[self.op.scaling or ""]
         column = tiling.accumulators * tiling.mma_n + side * tiling.scale_columns(op.tile_m)
-        pointers = (self.block.stages[2 + side], self._memory() + column)
+        pointers = (self.block.stages[2 + side], self.memory.pointer() + column)
         staged, held = (
             cute.make_tensor(cute.recast_ptr(pointer, dtype=element), layout)
             for pointer, layout in zip(pointers, scale_layouts(op, side), strict=True)
@@ -139,12 +118,12 @@ class Sm100Loop(MainLoop):
 
     def issue(self) -> None:
         leads = self.block.scheduler.rank() == 0 if self.op.paired else True
-        with when((self.block.warp == _ISSUING_WARP) & leads):
+        with when((self.block.warp == ISSUING_WARP) & leads):
             self._issue_tiles()
 
     def _issue_tiles(self) -> None:
         op, block, ring, accumulators = self.op, self.block, self.ring, self.accumulators
-        mma, memory = tiled_mma(op), self._memory()
+        mma, memory = tiled_mma(op), self.memory.pointer()
         a, b = (
             factor_by_mma(factor, pointer) for factor, pointer in zip(block.operands[:2], block.stages, strict=False)
         )
@@ -156,7 +135,7 @@ class Sm100Loop(MainLoop):
 
         def multiply_stage(sums: Any, k: Int32, at: Position) -> Position:
             ring.await_full(at)
-            _fence("after")
+            fence("after")
             for _, copy_scales in scales:  # copies and MMAs run in the order in which they are issued
                 copy_scales(at.stage)
             for step in range(op.tiling.row_bytes // MMA_BYTES):
@@ -171,7 +150,7 @@ class Sm100Loop(MainLoop):
         def multiply_tile(_: object, *state: Int32) -> list[Value]:
             at, into = Position(*state[:2]), Position(*state[2:])
             accumulators.await_empty(into)
-            _fence("after")
+            fence("after")
             sums = cute.make_tensor(memory + into.stage * op.tiling.mma_n, sums_layout)
             at = at.through(0, block.k_tiles, 1, lambda k, at: multiply_stage(sums, k, at))
             self._commit(accumulators.full + into.stage, 1 + op.paired)
@@ -186,7 +165,7 @@ class Sm100Loop(MainLoop):
 
     def multiply(self, at: Position) -> Position:
         self.accumulators.await_full(at)
-        _fence("after")
+        fence("after")
         self._held, self._loaded = at.stage, dict[int, list[Value]]()
         return self.accumulators.next(at)
 
@@ -199,15 +178,12 @@ class Sm100Loop(MainLoop):
     def _load(self, first: int) -> list[Value]:
         op, consumer, count = self.op, self.block.consumer, _SUMS_PER_LOAD
         band, own = divmod(2 * first, op.products * op.tiling.warp_columns)
-        start = Int32(Memory.at(Int32(self.address.toint()), scalar_type("i32"), SHARED).load(0))
-        lanes = (quarter_top(op, consumer) + band * SLAB_ROWS) << _LANE_SHIFT
-        address = start + lanes + self._held * op.tiling.mma_n + quarter_column(op, consumer, own)
-        registers = ", ".join(f"${number}" for number in range(count))
-        load = f"tcgen05.ld.sync.aligned.16x256b.x{count // SUMS_PER_MMA}.b32 {{{registers}}}, [${count}];"
-        return ptx_results(f"{load} tcgen05.wait::ld.sync.aligned;", ["f32"] * count, address)
+        lanes = (quarter_top(op, consumer) + band * SLAB_ROWS) << LANE_SHIFT
+        address = self.memory.address() + lanes + self._held * op.tiling.mma_n + quarter_column(op, consumer, own)
+        return load_sums(address, count)
 
     def release(self) -> None:
-        _fence("before")
+        fence("before")
         cute.arch.sync_warp()
         with cute.arch.elect_one():
             cute.arch.mbarrier_arrive(self.accumulators.empty + self._held, Int32(0) if self.op.paired else None)

@@ -28,7 +28,7 @@ _RULES: dict[type[cudnn.CompositeOp], Callable[[GraphBuilder, Any], Mapping[str,
 }
 
 LIMITS: dict[str, Callable[[cudnn.AttentionOp], bool]] = {
-    "attention on ragged tensors runs on cuDNN alone": lambda op: op.is_ragged,
+    "attention on ragged tensors has no form that stores its scores": lambda op: op.is_ragged,
     "dropout from a seed runs on cuDNN alone, so that forward and backward draw one mask": lambda op: bool(op.dropout),
     "softmax_precision must be f32": lambda op: op.softmax_precision not in (None, F32),
 }

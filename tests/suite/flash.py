@@ -10,6 +10,7 @@ from .cases import F16, F32, case, rand, randint
 
 
 def flash(name, function, inputs, family="", **knobs):
+    family = family or ("sm90" if knobs.get("pingpong") or knobs.get("holds_q") == 0 else "")  # sm100 has neither
     options = {"prefer": "attention"} | ({"knobs": {"attention": knobs}} if knobs else {})
     case(f"flash-{name}", function, inputs, **options | ({"family": family} if family else {}))
 

@@ -15,15 +15,15 @@ cudnn.graph @convolution(%x: !cudnn.tensor<[2, 8, 8, 8], f16, strides [512, 1, 6
 
 // -----
 
+// cuDNN gets a long decode step, and our own kernel stands behind it.
+
 // CHECK-LABEL: @attention(
 // CHECK: dispatch.choice
 // CHECK-NEXT: engine = "cudnn"
 // CHECK: } alternative(
-// CHECK: cudnn.matmul
-// CHECK: cudnn.softmax
-// CHECK: cudnn.matmul
-cudnn.graph @attention(%q: !cudnn.tensor<[2, 4, 128, 64], f16>) {
-  %y = cudnn.sdpa(%q, %q, %q) {scale = 0.125} : !cudnn.tensor<*, *>
+// CHECK-NEXT: engine = "attention"
+cudnn.graph @attention(%q: !cudnn.tensor<[32, 64, 1, 128], f16>, %k: !cudnn.tensor<[32, 8, 8192, 128], f16>) {
+  %y = cudnn.sdpa(%q, %k, %k) {scale = 0.125} : !cudnn.tensor<*, *>
   cudnn.return(%y)
 }
 

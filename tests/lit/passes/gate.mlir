@@ -65,7 +65,7 @@ cudnn.graph @odd_head_dim(%q: !cudnn.tensor<[2, 4, 16, 20], f16>) {
 
 // CHECK-LABEL: @old_cudnn(
 // CHECK: cudnn.softmax{{.*}}or later, and the target has 9.1.0
-builtin.module attributes {cudnn.target = "sm90", cudnn.version = "9.1.0"} {
+builtin.module attributes {cudnn.target = "sm80", cudnn.version = "9.1.0"} {
   cudnn.graph @old_cudnn(%q: !cudnn.tensor<[2, 4, 128, 64], f16>) {
     %y = cudnn.sdpa(%q, %q, %q) {scale = 0.125} : !cudnn.tensor<*, *>
     cudnn.return(%y)

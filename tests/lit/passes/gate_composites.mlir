@@ -41,7 +41,7 @@ cudnn.graph @statistics(%q: !cudnn.tensor<[2, 4, 16, 64], f32>) attributes {conv
 
 // CHECK-LABEL: @softmax_precision(
 // CHECK: cudnn.softmax{{.*}}cudnn: has no form of softmax_precision
-cudnn.graph @softmax_precision(%q: !cudnn.tensor<[2, 4, 16, 64], f16>) attributes {convention = "frontend"} {
+cudnn.graph @softmax_precision(%q: !cudnn.tensor<[2, 4, 16, 20], f16>) attributes {convention = "frontend"} {
   %y = cudnn.sdpa(%q, %q, %q) {scale = 0.125, softmax_precision = f32} : !cudnn.tensor<*, *>
   cudnn.return(%y)
 }

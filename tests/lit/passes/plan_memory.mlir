@@ -84,7 +84,9 @@ cudnn.graph @alias(%x: !cudnn.tensor<[8], f32>) {
 // CHECK-NEXT: plan.launch @sdpa_
 // CHECK: plan.alternative() {scratch =
 // CHECK: plan.temporary() {space = "scratch"
-cudnn.graph @scratch(%q: !cudnn.tensor<[2, 4, 128, 64], f16>) {
-  %y = cudnn.sdpa(%q, %q, %q) {scale = 0.125} : !cudnn.tensor<*, *>
-  cudnn.return(%y)
+builtin.module attributes {cudnn.target = "sm80"} {
+  cudnn.graph @scratch(%q: !cudnn.tensor<[2, 4, 128, 64], f16>) {
+    %y = cudnn.sdpa(%q, %q, %q) {scale = 0.125} : !cudnn.tensor<*, *>
+    cudnn.return(%y)
+  }
 }
