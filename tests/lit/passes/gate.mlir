@@ -77,7 +77,7 @@ builtin.module attributes {cudnn.target = "sm80", cudnn.version = "9.1.0"} {
 // CHECK-LABEL: @erratum(
 // CHECK: cudnn.softmax{{.*}}attention with one query is corrupt
 builtin.module attributes {cudnn.target = "sm100", cudnn.version = "9.19.0"} {
-  cudnn.graph @erratum(%q: !cudnn.tensor<[2, 4, 1, 64], f16>, %k: !cudnn.tensor<[2, 4, 128, 64], f16>) {
+  cudnn.graph @erratum(%q: !cudnn.tensor<[2, 4, 1, 20], f16>, %k: !cudnn.tensor<[2, 4, 128, 20], f16>) {
     %y = cudnn.sdpa(%q, %k, %k) {scale = 0.125} : !cudnn.tensor<*, *>
     cudnn.return(%y)
   }
