@@ -63,6 +63,26 @@ def test_everything_may_be_dynamic(function, modules):
     assert [len(attentions(module)) for module in modules] == [1]
 
 
+def test_attention_across_channels_compiles_once_for_all_lengths(modules):
+    def across(q, k, v):
+        return (q.mT @ k * 0.1).softmax(-1) @ v.mT
+
+    ours = compiled(across)
+    for length in (16, 24, 32, 40):
+        check(ours, across, qkv(1, 2, length, length, 8))
+    assert len(modules) == 2
+
+
+def test_a_head_dim_that_is_marked_stays_dynamic(modules):
+    ours = compiled(with_sink)
+    for depth in (16, 24):
+        inputs = qkv(1, 4, 9, 11, depth, 2)
+        for tensor in inputs:
+            torch._dynamo.mark_dynamic(tensor, [2, 3])
+        assert_meets_contract(ours(*inputs), with_sink(*inputs), exact(with_sink, on("cpu", inputs, torch.float64)))
+    assert len(modules) == 1
+
+
 def test_a_cache_takes_any_number_of_positions(modules):
     def step(q, k, v, keys, values, positions):
         keys[:, :, positions], values[:, :, positions] = k, v

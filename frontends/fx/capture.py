@@ -133,7 +133,7 @@ def _pinned_sdpa(original: Callable[..., Tensor], dtype: torch.dtype, order: lis
             attn_mask = attn_mask.to(dtype)  # as autocast does
         q, k, v = (tensor.to(dtype) if rank == 4 else tensor.to(dtype)[None] for tensor in (query, key, value))
         if q.shape[1] != k.shape[1]:  # two symbols would not show that one divides the other
-            _ = int(q.shape[1]), int(k.shape[1])
+            torch._check(q.shape[1] == int(q.shape[1] // k.shape[1]) * k.shape[1])
         factor = 1 / math.sqrt(int(query.shape[-1])) if scale is None else float(scale)
         attended = sdpa(
             q, k, v, attn_mask, bool(is_causal), factor, order if rank == 4 else [0, *(axis + 1 for axis in order)]

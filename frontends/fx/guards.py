@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch.fx.experimental.symbolic_shapes import free_symbols
 
 from ...passes.engines.limits import is_head_dim
 
@@ -19,10 +20,22 @@ def add_guards(module: fx.GraphModule) -> None:
     has_halves = any(map(_is_half, module.graph.nodes))
     for node in module.graph.nodes:
         for size in _head_dims_at(node) if has_halves else ():
-            if is_head_dim(_hint(size)):
+            if isinstance(size, torch.SymInt) and is_head_dim(_hint(size)) and not _must_vary(size):
                 int(size)
         if node.target is aten.index_put.default:
             _match_places(*fx.map_arg(node.args[:3], lambda source: source.meta["val"]))
+
+
+def _must_vary(size: Any) -> bool:
+    """To fix a size that the user marked as dynamic is an error."""
+    inputs = (each for each in size.node.shape_env.tracked_fakes or () if isinstance(each.fake, Tensor))
+    marked = [
+        own
+        for each in inputs
+        for own, constraint in zip(each.fake.shape, each.symbolic_context.constraint_sizes, strict=False)
+        if constraint and not constraint.warn_only
+    ]
+    return not free_symbols(size).isdisjoint(free_symbols(marked))
 
 
 def _match_places(target: Any, indices: Any, values: Any) -> None:
@@ -39,7 +52,7 @@ def _head_dims_at(node: fx.Node) -> Iterator[Any]:
     """With symbolic ones, attention stores its scores. To mistake another op for it costs a compile for each size."""
     if node.target is torch.ops.cudnnc.sdpa.default:
         yield from (each.meta["val"].shape[3] for each in (node.all_input_nodes[0], node))
-    elif node.target in _WEIGHINGS:
+    elif node.target in _WEIGHINGS and free_symbols(node.meta["val"].shape[-2:]):  # else the scores cannot grow
         firsts = [first for _, first in _nearest_products(node, lambda each: each.all_input_nodes)]
         seconds = list(_nearest_products(node, lambda each: each.users)) if firsts else []
         for weights, second in seconds:
