@@ -106,6 +106,22 @@ def test_multihead_attention(batch_first, modules):
     assert [len(attentions(module)) for module in modules] == [1]
 
 
+@pytest.mark.parametrize(
+    ("options", "masks"),
+    [
+        ({}, ()),
+        ({"norm_first": True, "activation": "gelu"}, (None, torch.ones(9, 9).triu(1).bool())),
+        ({}, (torch.ones(9, 9).triu(1).bool(), torch.ones(9, 9).triu(3).bool())),
+    ],
+)
+def test_the_fast_path_of_an_encoder_layer(options, masks, modules):
+    model = torch.nn.TransformerEncoderLayer(32, 2, 48, batch_first=True, dtype=BF16, **options).eval()
+    for parameter in (*model.norm1.parameters(), *model.norm2.parameters()):
+        torch.nn.init.normal_(parameter)
+    check(compiled(model), model, (rand(9, 9, 32), *masks))
+    assert [len(attentions(module)) for module in modules] == [1]
+
+
 def test_a_costly_bias_is_not_stored_if_it_may_grow(modules):
     def attend(q, k, v):
         return (q @ k.mT - distance(q, k).abs().log1p().sin().exp()).softmax(-1, dtype=BF16) @ v

@@ -5,7 +5,7 @@ PyTorch picks an attention kernel and an RMS norm by device, so both are pinned 
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from types import FunctionType
 from typing import Any
 
@@ -152,6 +152,27 @@ def _pinned_heads(original: Any, dtype: torch.dtype, _: list[int]) -> Callable[.
     return lambda *args, **kwargs: copy(*args, **kwargs)
 
 
+def _encoder_layer(x: Tensor, width: int, heads: int, *others: Any) -> Tensor:
+    """The fast path of `nn.TransformerEncoderLayer`, which hides a key wherever its mask is not 0."""
+    into, out_of, (gelu, norm_first, epsilon) = others[0:2], others[2:4], others[4:7]
+    norms, up, down, (mask, mask_type) = (others[7:9], others[9:11]), others[11:13], others[13:15], others[15:]
+
+    def attend(x: Tensor) -> Tensor:
+        q, k, v = F.linear(x, *into).unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+        scores = q @ k.mT / math.sqrt(width // heads)
+        if mask is not None:
+            scores = scores.masked_fill((mask[:, None, None] if mask_type == 1 else mask) != 0, -math.inf)
+        return F.linear((scores.softmax(-1) @ v).transpose(1, 2).flatten(2), *out_of)
+
+    def feed_forward(x: Tensor) -> Tensor:
+        return F.linear((F.gelu if gelu else F.relu)(F.linear(x, *up)), *down)
+
+    for part, (weight, bias) in zip((attend, feed_forward), norms, strict=True):
+        normalise = partial(layer_norm, weight=weight, bias=bias, axes=1, epsilon=float(epsilon))
+        x = x + part(normalise(x)) if norm_first else normalise(x + part(x))
+    return x.contiguous()
+
+
 def _pinned_rms_norm(original: Callable[..., Tensor], dtype: torch.dtype, order: list[int]) -> Callable[..., Tensor]:
     def normalise(
         input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
@@ -168,6 +189,7 @@ _PINNED = {
     **dict.fromkeys((F.scaled_dot_product_attention, aten.scaled_dot_product_attention.default), _pinned_sdpa),
     **dict.fromkeys((F.rms_norm, torch.rms_norm, aten.rms_norm.default), _pinned_rms_norm),
     F.multi_head_attention_forward: _pinned_heads,
+    torch._transformer_encoder_layer_fwd: lambda *_: _encoder_layer,  # pyright: ignore[reportPrivateImportUsage]
 }
 
 
