@@ -32,6 +32,7 @@ TRANSLATED = {
         lambda x: (x.sin() == x.sin().max()).any(),
         torch.linspace(0, 1, 160000).bfloat16().view(4, -1),
     ),
+    "NaN and infinity become numbers": (torch.nan_to_num, torch.tensor([math.nan, math.inf, -math.inf, 1]).half()),
     "a comparison sees a rounded product": (lambda x: x * 3 <= 1, torch.tensor([1 / 3], dtype=torch.bfloat16)),
 }
 LEFT_TO_ATEN = {

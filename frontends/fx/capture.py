@@ -212,6 +212,7 @@ _DECOMPOSED = """
     _softmax_backward_data
     _unsafe_masked_index_put_accumulate addcdiv addcmul addmv alias_copy dot elu elu_backward embedding_dense_backward
     expand_copy gelu_backward glu hardsigmoid hardswish hardtanh hardtanh_backward index_add index_copy isinf isnan
+    isneginf isposinf
     leaky_relu leaky_relu_backward lerp linalg_vector_norm log_sigmoid_forward masked_fill mish mse_loss
     mse_loss_backward mv nan_to_num native_batch_norm_backward native_dropout_backward native_group_norm_backward
     native_layer_norm_backward nll_loss_backward nll_loss_forward permute_copy repeat roll rsub select_backward

@@ -95,7 +95,7 @@ def _compare(mode: str, s: Site, x: Operand, y: Operand) -> SSAValue:
 
 
 for _mode in ("eq", "ne", "lt", "le", "gt", "ge"):
-    rule(f"{_mode}.Tensor {_mode}.Scalar")(partial(_compare, _mode))
+    rule(f"{_mode}.Tensor {_mode}.Scalar prims::{_mode}")(partial(_compare, _mode))
 
 
 def _logical(mode: str, s: Site, *operands: SSAValue) -> SSAValue:
