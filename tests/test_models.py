@@ -51,10 +51,10 @@ def test_bert_at_several_lengths(options, device):
     check(minilm(2), [sentences(9, 4, 1), sentences(30, 17), sentences(5, 70, 33, 64)], options, device)
 
 
-def test_bert_runs_its_linear_layers_on_our_gemm_and_its_attention_on_cudnn():
+def test_bert_runs_its_linear_layers_and_its_attention_on_our_kernels():
     dispatches = fx.explain(minilm(2), example_kwargs=sentences(9, 4), strict=True).dispatches
     assert Counter(d.template or d.engine for d in dispatches if "matmul" in d.name) == {"gemm": 9}
-    assert [d.engine for d in dispatches if d.name == "sdpa"] == ["cudnn"] * 2
+    assert [d.template for d in dispatches if "sdpa" in d.name] == ["attention"] * 2
 
 
 @pytest.mark.parametrize("layout", ["channels_last", "channels_first"])
