@@ -14,7 +14,7 @@ from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from ..dialects import cudnn
 from ..dialects.sizes import hint
 from ..dialects.tensor import is_known, tensor_of
-from .domain import Domain, is_amax, is_anchor
+from .domain import ELEMENTWISE, Domain, is_amax, is_anchor
 from .engines import Gate
 from .engines.base import work_of
 from .epilogues import epilogue_before, is_amax_of_product
@@ -36,7 +36,7 @@ class Fusion(Grouping):
         super().__init__(block)
         self.gate, self._ranks = gate, itertools.count()
         self._leaving = {views_above(value)[0] for op in block.ops for value in _leaving_operands(op)}
-        self._feeds_rows = _feeders_of_rows(block)
+        self._feeds_rows, self._masks = _feeders_of_rows(block), _whole_masks(block)
         for op in block.ops:
             if isinstance(op, cudnn.TensorOp | cudnn.AtenOp) and not self._join(op):
                 if is_anchor(op):
@@ -134,7 +134,9 @@ class Fusion(Grouping):
                     self._read(group, operand)
         # Only now, so that nothing which the group reads can come to depend on the group.
         for value in (source.results[0] for source in reversed(taken)):
-            if value not in self.home and (value in self._leaving or not self._is_cheap(value)):
+            if value not in self.home and (
+                value in self._leaving or not (value in self._masks or self._is_cheap(value))
+            ):
                 self.home[value] = group
 
     def _take_sources(self, group: Group, op: Operation) -> list[Operation]:
@@ -173,6 +175,8 @@ class Fusion(Grouping):
             return True
         if value in self.home or value in self._leaving:
             return False
+        if value in self._masks:
+            return True
         assert group.domain is not None
         work = sum(map(work_of, self._free_tree(value)[0]))
         if isinstance(group.anchor, cudnn.SdpaOp) and port is not None:
@@ -243,6 +247,19 @@ def _leaving_operands(op: Operation) -> Iterator[SSAValue]:
 def _reader_count(value: SSAValue) -> int:
     readers = {use.operation for use in value.uses}
     return sum(_reader_count(op.result) if isinstance(op, cudnn.ViewOp) else 1 for op in readers)
+
+
+def _whole_masks(block: Block) -> set[SSAValue]:
+    """The masks of which a table of blocks is made, and the values of their size that they are computed from."""
+    found: set[SSAValue] = set()
+    for op in (op for op in block.ops if isinstance(op, cudnn.SdpaOp) and op.port("blocks")):
+        pending, size = [*filter(None, map(op.port, ("mask", "bias")))], math.prod(map(hint, op.score_shape[2:]))
+        while pending:
+            value = pending.pop()
+            if value not in found and isinstance(value.owner, ELEMENTWISE) and hint(tensor_of(value).numel) >= size:
+                found.add(value)
+                pending += value.owner.operands
+    return found
 
 
 def _feeders_of_rows(block: Block) -> set[SSAValue]:

@@ -137,3 +137,17 @@ def test_a_constant_score_is_not_taken_for_none(modules):
     compiled(lambda *given: flex_attention(*given, lambda score, *_: torch.zeros_like(score)))(*qkv(1, 2, 9, 9, 16))
     (op,) = attentions(*modules)
     assert not op.does_nothing("score") and op.does_nothing("mask")
+
+
+@pytest.mark.parametrize("fill", [True, -math.inf])
+def test_a_mask_filled_in_slices_is_not_stored(fill, modules):
+    def prefix_masked(q, k, v):
+        mask = torch.ones(700, 700).tril().bool() ^ torch.eye(700, dtype=torch.bool).flip(0)
+        mask = mask if fill is True else torch.zeros_like(mask, dtype=q.dtype).masked_fill(mask, 1)
+        mask[:, -690:100] = fill
+        return F.scaled_dot_product_attention(q, k, v, mask).contiguous()
+
+    inputs = qkv(1, 2, 700, 700, 32)
+    wanted = exact(prefix_masked, on("cpu", inputs, torch.float64))
+    assert_meets_contract(compiled(prefix_masked)(*inputs), prefix_masked(*inputs), wanted)
+    assert hint(cudnn.function_of(modules[0]).arena) < 700 * 700 // 2

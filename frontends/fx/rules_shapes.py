@@ -5,12 +5,13 @@ from typing import Any
 
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
-from xdsl.ir import SSAValue
+from xdsl.ir import BlockArgument, SSAValue
 
 from ...dialects import cudnn, dtypes, sizes
 from ...dialects.dtypes import accumulator
 from ...dialects.sizes import Size
 from ...dialects.tensor import axis_order, packed_strides, same_layout, tensor_of
+from ...passes.rewriting import views_above
 from .rules import Site, axis_of, need, rule
 from .rules_float8 import narrowed
 
@@ -117,10 +118,22 @@ def _slice_scatter(
     end: Size | None = None,
     step: Size = 1,
 ) -> SSAValue:
-    axis = axis_of(base, dim)
+    axis, (number, _) = axis_of(base, dim), views_above(part)
+    if step == 1 and tensor_of(number).numel == 1 and not isinstance(views_above(base)[0], BlockArgument):
+        first = _from_start(start, s.out.shape[axis])
+        return _filled(s, base, s.b.reshape(number, ()), axis, first, first + tensor_of(part).shape[axis])
     positions = s.b.iota(tensor_of(part).shape[axis], axis, s.out.rank)
     moved = s.b.pointwise("add", s.b.pointwise("mul", positions, step), _from_start(start, s.out.shape[axis]))
     return _scatter(s, base, s.b.cast(part, s.out.dtype), _along(s, moved, axis, tensor_of(part).shape))
+
+
+def _filled(s: Site, base: SSAValue, number: SSAValue, axis: int, first: Size, end: Size) -> SSAValue:
+    """Unlike a scatter this fuses, so a mask that is filled in slices is never stored, and its cells have bounds."""
+    f, place, number = s.b.pointwise, s.b.iota(s.out.shape[axis], axis, s.out.rank), s.b.cast(number, s.out.dtype)
+    inside = f("bitwise_and", f("ge", place, first), f("lt", place, end))
+    if s.out.dtype != dtypes.BOOL:
+        return f("where", inside, number, base)
+    return f("bitwise_or", f("bitwise_and", inside, number), f("bitwise_and", f("bitwise_not", inside), base))
 
 
 def _fill(s: Site, value: Any) -> SSAValue:
@@ -141,6 +154,13 @@ rule("full.default full_like new_full scalar_tensor fill")(lambda s, *arguments:
 def _arange(s: Site, *limits: Any) -> SSAValue:
     start, step = (limits[0] if len(limits) > 1 else 0), (limits[2] if len(limits) > 2 else 1)
     return _progression(s, start, step)
+
+
+@rule("eye")
+def _eye(s: Site, *extents: Size) -> SSAValue:
+    return s.b.cast(
+        s.b.pointwise("eq", *(s.b.iota(size, axis, 2) for axis, size in enumerate(s.out.shape))), s.out.dtype
+    )
 
 
 @rule("prims::iota")

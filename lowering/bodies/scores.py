@@ -10,6 +10,7 @@ from ...dialects import scalar
 from ...dialects.kernel.attention import LONGEST
 from ...dialects.sizes import bounds
 from .addressing import Body
+from .modes import LOG2_E
 from .scalars import Scalar
 
 _TAME, _DEEPEST = 2.0**60, 6
@@ -75,6 +76,6 @@ class ScoreBody(Body):
             if 1 / _TAME < abs(factor) < _TAME:
                 return other if number * factor == 1 else super().op("mulf", other, number * factor)
         if name == "exp":
-            return super().op("exp2", self.op("mulf", values[0], math.log2(math.e)), approximate=True)
+            return super().op("exp2", self.op("mulf", values[0], LOG2_E), approximate=True)
         is_rough = name == "divf" or (name == "tanh" and self.approximates_tanh)
         return super().op(name, *values, approximate=approximate or is_rough)

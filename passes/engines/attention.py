@@ -20,7 +20,7 @@ from ..rewriting import views_above
 from .attention_costs import Problem, estimate_seconds
 from .base import LAUNCH_SECONDS, Capabilities, Engine, Offer
 from .layout_rules import AlignedRows, LayoutRule
-from .limits import misaligned_rows
+from .limits import is_head_dim, misaligned_rows
 
 ROWS = AlignedRows(fast=(3,), shared=(0,))
 STAGED_ROWS = AlignedRows(fast=(3,), shared=(0, 1))
@@ -42,7 +42,7 @@ class AttentionEngine(Engine):
         assert isinstance(anchor, cudnn.SdpaOp)
         tensors, (batch, heads, queries, keys) = anchor.tensors, anchor.score_shape
         dims = tensors["q"].shape[3], tensors["v"].shape[3]
-        if not all(isinstance(dim, int) and 0 < dim <= WIDEST and dim % RESULT_LANES == 0 for dim in dims):
+        if not all(map(is_head_dim, dims)):
             yield f"takes fixed head dims in multiples of {RESULT_LANES} up to {WIDEST}"
         if 0 in anchor.score_shape:
             yield "takes no empty tensor"
