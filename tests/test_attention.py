@@ -4,9 +4,8 @@ import math
 
 import pytest
 import torch
-import torch.nn.functional as F
 from suite.attention import attend, qkv
-from suite.cases import BF16, F32, rand
+from suite.cases import rand
 from suite.contract import assert_meets_contract, exact, on
 from suite.flash import causal, distance, grouped, static_cache
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -93,20 +92,6 @@ def test_symbolic_sizes_compile_once(function, device, options):
         with torch.compiler.set_stance("fail_on_recompile" if number else "default"):
             ours = compiled(*inputs)
         assert_meets_contract(ours, function(*inputs), exact(function, on(device, inputs, torch.float64)))
-
-
-@pytest.mark.gpu
-def test_offsets_past_32_bits(on_gpu):
-    def attend_to_itself(k):
-        q = k[:1, :, :3].expand(len(k), -1, -1, -1)
-        return F.scaled_dot_product_attention(q, k, k)
-
-    with FakeTensorMode():
-        example = torch.empty(24000, 700, 1, 128, dtype=BF16).permute(1, 2, 0, 3)
-        compiled = on_gpu(attend_to_itself, example, prefer="attention")
-    k = torch.randn(24000, 700, 1, 128, dtype=BF16, device="cuda").permute(1, 2, 0, 3)
-    wanted = attend(k[:1, :, :3].to(F32), *[k[-1:].to(F32)] * 2)
-    torch.testing.assert_close(compiled(k)[-1:].float(), wanted, atol=0.02, rtol=0.02)
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ def block(x, w):
     """Long enough to be replayed as a CUDA graph, with both our kernels and cuDNN's."""
     heads = F.linear(F.layer_norm(x, (64,)), w).unflatten(-1, (2, 32)).transpose(1, 2)
     mixed = F.scaled_dot_product_attention(heads, heads, heads).transpose(1, 2).flatten(2)
-    return F.layer_norm(F.linear(mixed, w) + x, (64,))
+    return F.layer_norm(F.conv1d(mixed.mT, w[..., None]).mT + x, (64,))
 
 
 def inputs(length=40):
