@@ -1,4 +1,4 @@
-"""`cudnn.sdpa`'s window bounds, which no PyTorch call spells, against the dense mask on both of its engines."""
+"""`cudnn.sdpa`'s window bounds, which no PyTorch call spells, against the dense mask on each engine and in parts."""
 
 import pytest
 import torch
@@ -18,15 +18,17 @@ cudnn.graph @main(%q: !cudnn.tensor<[1, 2, {queries}, 32], bf16>, %k: {key_type}
 """
 
 
-@pytest.mark.parametrize("on_cudnn", [True, False])
+@pytest.mark.parametrize("engine", ["attention", "cudnn", "loop"])
 @pytest.mark.parametrize(("queries", "keys", "anchor"), [(24, 40, "start"), (24, 40, "end"), (40, 24, "end")])
 @pytest.mark.parametrize(("left", "right"), [(0, 0), (1, 0), (2, None), (None, 0), (1, 2)])
-def test_bounds_match_the_dense_mask(left, right, queries, keys, anchor, on_cudnn, options, device):
+def test_bounds_match_the_dense_mask(left, right, queries, keys, anchor, engine, options, device):
     bounds = {"left": str(left).lower(), "right": str(right).lower(), "anchor": anchor}
     module = text.parse(GRAPH.format(queries=queries, key_type=f"!cudnn.tensor<[1, 2, {keys}, 32], bf16>", **bounds))
-    too_old = {} if on_cudnn else {"cudnn": "9.0.0"}
-    compiled = pipeline.compile_module(module, pipeline.Options(**options, **too_old))
-    assert any(d.engine == "cudnn" for d in compiled.report.dispatches) == on_cudnn
+    chosen = (
+        {"target": "sm80", "cudnn": "9.0.0", "family": "", "build": False} if engine == "loop" else {"prefer": engine}
+    )
+    compiled = pipeline.compile_module(module, pipeline.Options(**options | chosen))
+    assert engine in [d.template or d.engine for d in compiled.report.dispatches]
 
     ahead = torch.arange(keys) - torch.arange(queries)[:, None] - (keys - queries if anchor == "end" else 0)
     visible = (ahead >= -(keys + queries if left is None else left)) & (
