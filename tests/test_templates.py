@@ -208,7 +208,8 @@ def test_blackwell_has_a_tiling_for_every_head_dim(arch, has_bias):
 
 def test_a_spill_is_seen(tmp_path):
     (op,) = kernels_of("tile-sm120-tile_m=128-tile_n=256-tile_k=32", kind=kernel.GemmOp)
-    with mock.patch("cudnnc.lowering.templates.gemm._REGISTERS", 216), pytest.raises(AssertionError, match=r"\{0\}"):
+    too_few = mock.patch("cudnnc.lowering.templates.gemm.consumer_registers", return_value=96)
+    with too_few, pytest.raises(AssertionError, match=r"\{0\}"):
         assert_fits(op, "sm120", tmp_path)
 
 

@@ -13,7 +13,7 @@ from ..dtypes import BOOL, F32, I32, I64, DType
 from ..op import FLAG, INTEGER, NATURAL, NUMBER, POSITIVE, Param, one_of
 from ..tilings import SHARED_BYTES, TENSOR_COLUMNS, consumer_registers
 from .base import WARP, KernelOp
-from .chain import GROUP_ROWS, MOST_GROUPS, SPAN, WIDEST
+from .chain import GROUP_ROWS, MOST_GROUPS, SPAN, WIDEST, padded
 
 LONGEST = 2**29
 """Of a sequence, and of a bound. Sums of three such numbers stay within 32 bits."""
@@ -73,11 +73,11 @@ class AttentionTiling:
 
     @property
     def tile_depth(self) -> int:
-        return self.depth + -self.depth % SPAN
+        return padded(self.depth)
 
     @property
     def tile_width(self) -> int:
-        return self.width + -self.width % SPAN
+        return padded(self.width)
 
     @property
     def group_positions(self) -> int:
@@ -96,7 +96,7 @@ class AttentionTiling:
     @property
     def tensor_columns(self) -> TensorColumns:
         counts = self.tile_width, self.tile_n, self.tile_n // 2, self.tile_depth // 2
-        return TensorColumns(*accumulate((count + -count % SPAN for count in counts), initial=0))
+        return TensorColumns(*accumulate(map(padded, counts), initial=0))
 
     @property
     def stage_bytes(self) -> int:

@@ -26,6 +26,10 @@ _BARRIER_BYTES = 32
 """Of a stage, which is full and empty in each of two rings."""
 
 
+def padded(columns: int) -> int:
+    return columns + -columns % SPAN
+
+
 @dataclass(frozen=True)
 class ChainTiling:
     """A block has `groups` warpgroups, which go through the hidden width `chunk` columns at a time."""
@@ -41,11 +45,11 @@ class ChainTiling:
 
     @property
     def tile_k(self) -> int:
-        return self.k + -self.k % SPAN
+        return padded(self.k)
 
     @property
     def tile_n(self) -> int:
-        return self.n + -self.n % SPAN
+        return padded(self.n)
 
     @property
     def row_bytes(self) -> int:

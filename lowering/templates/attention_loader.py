@@ -50,7 +50,7 @@ class Loader:
         def scan(start: Int32) -> Sequence[Value]:
             """Each lane looks at one tile."""
             own, following = start + self.lane * stride, start + WARP * stride
-            cells = self._cells(job, bottom, own) if self.has_cells else Int32(MATTERS | IS_MASKED)
+            cells = self._cells(job, own) if self.has_cells else Int32(MATTERS | IS_MASKED)
             wanted = Int32(cute.arch.vote_ballot_sync((own < end) & ((cells & MATTERS) != 0)))
             masked = Int32(cute.arch.vote_ballot_sync((cells & IS_MASKED) != 0))
             is_idle = (wanted == 0) & (following >= end) & (self.steps.get() == started)
@@ -72,7 +72,7 @@ class Loader:
         with when(job.top < queries if op.ragged == "all" else True):
             repeat([first], scan)
 
-    def _cells(self, job: Job, bottom: Int32, key: Int32) -> Int32:
+    def _cells(self, job: Job, key: Int32) -> Int32:
         """What any cell says that the tile touches."""
         op, body, positions = self.op, self.block.body("cells"), self.op.tiling.positions
         queries, keys = map(Int32, self.block.sizes[2:4])

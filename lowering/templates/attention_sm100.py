@@ -70,7 +70,7 @@ class Sm100Loop(MainLoop):
         self.memory.make()
 
     def end(self) -> None:
-        self.memory.give_back()
+        self.memory.free()
 
     def products(self, top: Value) -> Products:
         return _TensorProducts(self, top)

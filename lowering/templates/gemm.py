@@ -10,6 +10,7 @@ from cutlass import Int32, Int64, cute
 from cutlass.cute.nvgpu import cpasync
 
 from ...dialects import kernel
+from ...dialects.tilings import consumer_registers
 from . import prologue, tracing
 from .blocks import Block, Described, MainLoop
 from .consumer import consume_tiles
@@ -68,7 +69,7 @@ class GemmTemplate(Template):
         held = _WORKING_REGISTERS + self.op.tiling.accumulator_registers + loop.fragment_registers
         feeder_registers = max(loop.feeder_registers, self._feeder_registers(held))
         groups = self.op.tiling.consumer_warps // GROUP_WARPS
-        registers = (_REGISTERS // (groups + 1) // 8 * 8 * (groups + 1) - feeder_registers) // groups // 8 * 8
+        registers = consumer_registers(groups, feeder_registers)
 
         def feed() -> None:
             cute.arch.setmaxregister_decrease(feeder_registers)

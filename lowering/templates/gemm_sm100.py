@@ -93,7 +93,7 @@ class Sm100Loop(MainLoop):
         self.memory.make()
 
     def finish(self) -> None:
-        self.memory.give_back()
+        self.memory.free()
 
     def _commit(self, barrier: Any, blocks: int) -> None:
         """Arrives in so many blocks, once the MMAs so far are done."""

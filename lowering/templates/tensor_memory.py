@@ -26,7 +26,7 @@ def fence(side: str) -> None:
 
 
 class Allocation:
-    """The issuing warp makes it and gives it back. `word` is in shared memory, and all threads `meet`."""
+    """The issuing warp makes it and frees it. `word` is in shared memory, and all threads `meet`."""
 
     def __init__(self, word: Any, columns: int, warp: Int32, meet: Callable[[], None], paired: bool = False) -> None:
         self._word, self._columns = cute.recast_ptr(word, dtype=Int32), columns
@@ -39,7 +39,7 @@ class Allocation:
             cute.arch.relinquish_tmem_alloc_permit(self._paired)
         self._synchronise()
 
-    def give_back(self) -> None:
+    def free(self) -> None:
         self._synchronise()
         with when(self._warp == ISSUING_WARP):
             cute.arch.dealloc_tmem(self.pointer(), self._columns, self._paired)

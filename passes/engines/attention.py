@@ -70,7 +70,7 @@ class AttentionEngine(Engine):
 
     def offers(self, anchor: Operation, target: Target, fused: Sequence[Operation]) -> list[Offer]:
         assert isinstance(anchor, cudnn.SdpaOp)
-        problem, offers = Problem.of(anchor, fused), list[Offer]()
+        problem, offers = Problem.of(anchor), list[Offer]()
         tilings = [*_tilings_for(anchor, target, next(dense_operands(anchor, fused), None))]
         for tiling in tilings or _tilings_for(anchor, target, None):  # there may be no room to stage an operand
             jobs = problem.jobs(tiling)

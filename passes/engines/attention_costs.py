@@ -4,10 +4,7 @@ The numbers are fitted on an H200. The other families differ only in their rates
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-
-from xdsl.ir import Operation
 
 from ...dialects import cudnn
 from ...dialects.kernel.attention import TENSOR_LANES, AttentionTiling
@@ -55,7 +52,7 @@ class Problem:
     moved: int
 
     @staticmethod
-    def of(op: cudnn.SdpaOp, fused: Sequence[Operation] = ()) -> "Problem":
+    def of(op: cudnn.SdpaOp) -> "Problem":
         batch, heads, queries, keys = map(hint, op.score_shape)
         shift, samples = (keys - queries) * (op.anchor == "end"), range(queries // 32, queries, -(-queries // 16))
         left, right = (math.inf if bound is None else bound for bound in (op.left, op.right))
